@@ -1,0 +1,1 @@
+"""The vocabulary: variables, columns, settings and errors, each defined once."""

@@ -1,0 +1,32 @@
+"""The errors that the product raises on purpose. Each message names the cause and the remedy."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class CohortError(Exception):
+    """Base of every deliberate error."""
+
+
+class UsageError(CohortError):
+    """The call, the manifest or the settings are wrong. Nothing was changed."""
+
+
+class StoreError(CohortError):
+    """The store is damaged or cannot be written."""
+
+
+class ScanError(CohortError):
+    """One scan cannot be processed. The message goes into tables, so it never holds a path."""
+
+
+class SourceUnavailableError(ScanError):
+    """A scan's file cannot be read just now. The next run tries again."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence offering the nearest known name, or else all of them."""
+    choices = list(known)
+    if nearest := difflib.get_close_matches(name, choices, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(choices)}."
