@@ -18,9 +18,7 @@ SHALLOWER, DEEPER = 0, 1  # Every surface's first two kinds run within the colum
 # A link joins each node with a label in [first, last] to the node `jump` further on.
 LINK = np.dtype([("jump", np.int32), ("first", np.int16), ("last", np.int16)])
 # Flow is kept at `flow_start` + the node at the family's tail. `sign` is 1 from the tail, -1 from the head.
-KIND = np.dtype(
-    [("capacity", np.int64), ("flow_start", np.int64), ("sign", np.int64), ("reverse", np.int64)]
-)
+KIND = np.dtype([("capacity", np.int64), ("flow_start", np.int64), ("sign", np.int64), ("reverse", np.int64)])
 
 
 class Network(NamedTuple):

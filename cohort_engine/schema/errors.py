@@ -16,6 +16,10 @@ class StoreError(CohortError):
     """The store is damaged or cannot be written."""
 
 
+class DamagedResultError(StoreError):
+    """One stored result does not match its record."""
+
+
 class ScanError(CohortError):
     """One scan cannot be processed. The message goes into tables, so it never holds a path."""
 

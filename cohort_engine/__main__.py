@@ -1,0 +1,3 @@
+from cohort_engine.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The few hot primitives. Everything above them is ordinary array code."""

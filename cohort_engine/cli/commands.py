@@ -1,0 +1,112 @@
+"""The commands."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import cohort_engine
+from cohort_engine.cli.output import Format, print_status, print_table
+
+if TYPE_CHECKING:
+    from cohort_engine.pipeline.status import Status
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+StorePath = Annotated[Path, typer.Argument(metavar="STORE", help="The store's folder.")]
+NewFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")]
+Cluster = Annotated[str, typer.Option(help="`local`, or a Dask scheduler's address.")]
+WorkerCount = Annotated[
+    int | None, typer.Option(help="Local worker processes. By default, one for each core.")
+]
+
+_DEMO_QUERY = (
+    "select scan_id, qc, onh_volume_mm3, prnfl_um, ptrt_um, bmo_area_mm2 from features where pattern = 'cube'"
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(cohort_engine.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False,
+) -> None:
+    """From a whole trial of optic-nerve-head OCT scans to cohort tables and an fshape atlas.
+
+    Exit status: 0 done; 1 the store or cluster failed; 2 the call is wrong; 3 some scans failed.
+    """
+
+
+@app.command()
+def demo(folder: NewFolder, workers: WorkerCount = None) -> None:
+    """Simulate a small trial and run all of it."""
+    cohort = cohort_engine.Cohort.demo(folder, workers=workers)
+    print_table(cohort.query_arrow(_DEMO_QUERY), Format.table)
+    print(f"\nThe true values are in {folder / 'truth.csv'}. To query the results:")
+    print(f'  cohort-engine query {shlex.quote(str(folder / "trial.store"))} "select * from features"\n')
+    _finish(cohort.status())
+
+
+@app.command()
+def simulate(
+    folder: NewFolder, subjects: int = 6, visits: int = 2, seed: int = 0, workers: WorkerCount = None
+) -> None:
+    """Write simulated scans, their manifest and their ground truth."""
+    print(cohort_engine.Cohort.simulate(folder, subjects=subjects, visits=visits, seed=seed, workers=workers))
+
+
+@app.command()
+def run(
+    store: StorePath,
+    manifest: Annotated[
+        Path | None, typer.Option(help="A CSV, TSV or XLSX list of scans to add or update.")
+    ] = None,
+    until: Annotated[
+        str, typer.Option(help="The last stage: ingest, segment, bmo, measure or atlas.")
+    ] = "atlas",
+    settings: Annotated[
+        Path | None, typer.Option(help="A TOML file. The store keeps it for later runs.")
+    ] = None,
+    cluster: Cluster = "local",
+    workers: WorkerCount = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the call and show what is left to do.")
+    ] = False,
+) -> None:
+    """Compute whatever the store lacks, making the store if need be."""
+    cohort = cohort_engine.Cohort(store)
+    done = cohort.run(
+        manifest=manifest, until=until, settings=settings, client=cluster, workers=workers, dry_run=dry_run
+    )
+    print("Dry run: nothing was changed." if dry_run else f"Computed {done.n_computed} results.")
+    _finish(done)
+
+
+@app.command()
+def fit(store: StorePath, cluster: Cluster = "local", workers: WorkerCount = None) -> None:
+    """Fit and pin a new atlas, and match every scan to it."""
+    _finish(cohort_engine.Cohort.open(store).run(client=cluster, workers=workers, refit=True))
+
+
+@app.command()
+def status(store: StorePath) -> None:
+    """Show progress by stage, failures by reason, and the state of the atlas."""
+    print_status(cohort_engine.Cohort.open(store).status())
+
+
+@app.command()
+def query(store: StorePath, sql: str, format: Format = Format.table) -> None:
+    """Run one SQL SELECT over the store's tables. `show tables` lists them."""
+    print_table(cohort_engine.Cohort.open(store).query_arrow(sql), format)
+
+
+def _finish(status: "Status") -> None:
+    print_status(status)
+    raise typer.Exit(3 if status.failures else 0)

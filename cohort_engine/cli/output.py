@@ -1,0 +1,99 @@
+"""Results on stdout. Users' text stays text, in a terminal and in a spreadsheet."""
+
+import csv
+import json
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Mapping
+from decimal import Decimal
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cohort_engine.pipeline.status import Status
+
+_IDS_SHOWN = 5
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+def printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def print_table(table: Any, style: Format) -> None:
+    """`table` is a pyarrow Table."""
+    names = table.column_names
+    rows = [
+        list(map(_plain, row)) for row in zip(*(column.to_pylist() for column in table.columns), strict=True)
+    ]
+    if style is Format.json:
+        # A join repeats names, and an object would keep only the last of each.
+        keys = [
+            f"{name}_{names[:place].count(name)}" if name in names[:place] else name
+            for place, name in enumerate(names)
+        ]
+        print(json.dumps([dict(zip(keys, row, strict=True)) for row in rows], default=str))
+    elif style is Format.csv:
+        csv.writer(sys.stdout, lineterminator="\n").writerows(
+            map(_never_a_formula, row) for row in [names, *rows]
+        )
+    else:
+        cells = [list(map(_cell, row)) for row in [names, *rows]]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        numeric = [any(isinstance(row[place], int | float) for row in rows) for place in range(len(names))]
+        for row in [cells[0], ["-" * width for width in widths], *cells[1:]]:
+            layout = zip(row, widths, numeric, strict=True)
+            print(
+                "  ".join(
+                    cell.rjust(width) if right else cell.ljust(width) for cell, width, right in layout
+                ).rstrip()
+            )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        return int(value) if value == int(value) else float(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _cell(value: Any) -> str:
+    return "NULL" if value is None else f"{value:.6g}" if isinstance(value, float) else printable(str(value))
+
+
+def _never_a_formula(value: Any) -> Any:
+    return (
+        "'" + value if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+    )
+
+
+def print_status(status: "Status") -> None:
+    def counts(by_name: Mapping[str, int]) -> str:
+        return ", ".join(f"{count} {name}" for name, count in sorted(by_name.items())) or "none"
+
+    lines = [
+        f"Scans:  {counts(status.scans)}",
+        "Stages: " + ", ".join(f"{stage} {done}/{total}" for stage, (done, total) in status.stages.items()),
+        f"QC:     {counts(status.qc)}",
+        f"Atlas:  {status.atlas}",
+    ]
+    by_reason = defaultdict(list)
+    for scan_id, reason in status.failures.items():
+        by_reason[reason].append(scan_id)
+    for reason, ids in by_reason.items():
+        more = f" and {len(ids) - _IDS_SHOWN} more" if len(ids) > _IDS_SHOWN else ""
+        lines.append(f"Failed: {', '.join(ids[:_IDS_SHOWN])}{more}: {reason}")
+    if status.mislabelled:
+        lines.append(
+            f"Check:  {len(status.mislabelled)} scans share pixels but not labels; see scans.same_pixels_as."
+        )
+    if status.n_simulated:
+        lines.append(
+            f"The data are simulated: {status.n_simulated} scans are of synthetic eyes, not of patients."
+        )
+    print("\n".join(map(printable, lines)))

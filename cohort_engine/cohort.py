@@ -1,0 +1,159 @@
+"""The Python front door."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from cohort_engine.engine.cluster import Workers
+from cohort_engine.pipeline.reading import Reader
+from cohort_engine.schema.errors import UsageError, suggest
+from cohort_engine.store import Store
+from cohort_engine.store.parquet import SUFFIX, select
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+    from distributed import Client
+
+    from cohort_engine.pipeline.registry import Registry
+    from cohort_engine.pipeline.status import Status
+    from cohort_engine.schema.settings import Settings, SettingsSource
+
+
+class Cohort:
+    """A trial's store. Every call sees the store as it is then, whichever process changed it.
+
+    `Cohort(path)` touches nothing, and the first `add` or `run` with a manifest makes the store.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self._store = Store(self.path)
+
+    def __repr__(self) -> str:
+        return f"Cohort({str(self.path)!r})"
+
+    @classmethod
+    def create(cls, path: str | Path, settings: "SettingsSource | None" = None) -> Self:
+        """Make an empty store in a new or empty folder."""
+        cohort = cls(path)
+        if cohort._store.exists():
+            raise UsageError(f"There is already a store at {path}. Use Cohort.open, or name a new folder.")
+        cohort._record(None, settings)
+        return cohort
+
+    @classmethod
+    def open(cls, path: str | Path) -> Self:
+        cohort = cls(path)
+        cohort._store.require()
+        return cohort
+
+    @classmethod
+    def demo(cls, folder: str | Path, *, workers: int | None = None, progress: bool = True) -> Self:
+        """Simulate a small trial in `folder`, and run all of it into `folder/trial.store`."""
+        with Workers(None, workers) as pool:
+            manifest = cls.simulate(folder, subjects=4, visits=2, workers=pool, progress=progress)
+            cohort = cls(Path(folder) / "trial.store")
+            cohort.run(manifest=manifest, client=pool.client, progress=progress)
+        return cohort
+
+    @staticmethod
+    def simulate(
+        folder: str | Path,
+        *,
+        subjects: int = 6,
+        visits: int = 2,
+        seed: int = 0,
+        workers: int | Workers | None = None,
+        progress: bool = True,
+    ) -> Path:
+        """Write a synthetic trial as Cirrus files, with its ground truth. Returns its manifest."""
+        from cohort_engine.engine.driver import Driver
+        from cohort_engine.pipeline.simulation import write_trial
+
+        with nullcontext(workers) if isinstance(workers, Workers) else Workers(None, workers) as pool:
+            return write_trial(
+                Path(folder), Driver(pool, progress), subjects=subjects, visits=visits, seed=seed
+            )
+
+    @property
+    def settings(self) -> "Settings":
+        from cohort_engine.pipeline.registry import load_registry
+
+        return load_registry(self._store).settings
+
+    def add(self, manifest: str | Path) -> None:
+        """Add or update a manifest's scans. They are `pending` until `run`."""
+        self._record(manifest, None)
+
+    def run(
+        self,
+        *,
+        manifest: str | Path | None = None,
+        settings: "SettingsSource | None" = None,
+        until: str = "atlas",
+        client: "Client | str | None" = None,
+        workers: int | None = None,
+        progress: bool = True,
+        dry_run: bool = False,
+        refit: bool = False,
+    ) -> "Status":
+        """Compute whatever is missing. A scan that fails is a row in `scans`, not an exception.
+
+        `settings` replace the store's, and hold for later runs. `client` is a Dask client or a scheduler's
+        address; without one, `workers` local processes start. `refit` replaces the pinned atlas.
+        `dry_run` changes nothing, and returns the status from which the run would start.
+        """
+        from cohort_engine.engine.driver import Driver
+        from cohort_engine.pipeline.plan import STAGES
+        from cohort_engine.pipeline.run import Run, preview
+
+        if until not in STAGES:
+            raise UsageError(f"There is no stage {until!r}. {suggest(until, STAGES)}")
+        if manifest is None:
+            self._store.require()
+        pool = Workers(client, workers)
+        if dry_run:
+            return preview(self._store, manifest, settings)
+        with pool:
+            registry = self._record(manifest, settings)
+            return Run(self._store, registry, Driver(pool, progress)).through(until, refit=refit)
+
+    def status(self) -> "Status":
+        """Where the trial stands, counting what a run in progress has committed."""
+        from cohort_engine.pipeline.run import current_status
+
+        self._store.require()
+        return current_status(self._store)
+
+    def table(self, name: str, *, lazy: bool = False) -> Any:
+        """A table as a pandas DataFrame, or with `lazy` as a Dask one."""
+        reader = Reader(self._store)
+        if not lazy:
+            return reader.table(name).to_pandas()
+        import dask.dataframe as dd
+        import pandas as pd
+
+        return dd.from_map(pd.read_parquet, [reader.snapshot.path(reader.known_table(name) + SUFFIX)])
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> "pd.DataFrame":
+        """One DuckDB SELECT over the tables. Each `?` stands for the next of `parameters`."""
+        return self.query_arrow(sql, parameters).to_pandas()
+
+    def query_arrow(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
+        """The same as a pyarrow Table."""
+        return select(Reader(self._store).snapshot, sql, parameters)
+
+    def scan(self, scan_id: str) -> "xr.Dataset":
+        """One scan: its image, read when used, and whichever of its surfaces and BMO exist."""
+        return Reader(self._store).scan(scan_id)
+
+    def atlas(self) -> "xr.Dataset":
+        """The pinned template, and each matched scan's momenta and residuals, read when used."""
+        return Reader(self._store).atlas()
+
+    def _record(self, manifest: str | Path | None, settings: "SettingsSource | None") -> "Registry":
+        from cohort_engine.pipeline.run import record_request
+
+        return record_request(self._store, manifest, settings)

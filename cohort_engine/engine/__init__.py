@@ -1,0 +1,1 @@
+"""Plans steps, and runs those that are missing on a Dask cluster. It knows nothing about eyes."""

@@ -1,0 +1,85 @@
+"""What a worker does with one unit of steps: compute each that is missing, and commit it."""
+
+import platform
+import time
+import traceback
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from cohort_engine.engine.ledger import Ledger, Outcome
+from cohort_engine.engine.steps import Result, Step
+from cohort_engine.schema.errors import DamagedResultError, ScanError, SourceUnavailableError, UsageError
+from cohort_engine.schema.version import __version__
+from cohort_engine.store import Record, Results
+
+
+def run_unit(results: Results, steps: Sequence[Step]) -> Outcome:
+    """Steps are in dependency order. Each hands its result to the next in memory."""
+    ledger, in_memory = Ledger(results), dict[str, Result]()
+
+    def inputs_of(step: Step) -> dict[str, Result]:
+        for source in step.inputs.values():
+            if source.key not in in_memory:
+                if (record := ledger.record(source)) is None:
+                    raise DamagedResultError(
+                        f"The store has lost the record {source.key}. Restore it from a backup."
+                    )
+                in_memory[source.key] = Result(results.load(record) if record.folder else None, record.values)
+        return {name: in_memory[source.key] for name, source in step.inputs.items()}
+
+    for step in filter(ledger.is_due, steps):
+        started, failure = time.perf_counter(), None
+        assert step.stage.compute
+        try:
+            result = step.stage.compute(step, inputs_of(step))
+        except UsageError:
+            raise
+        except Exception as error:
+            if not isinstance(error, ScanError) or isinstance(error, SourceUnavailableError):
+                ledger.setbacks[step.key] = _describe(step, error)
+                continue
+            result, failure = Result(), str(error)
+        ledger.note(Outcome([commit(results, step, result, started, failure)], {}, 1))
+        in_memory[step.key] = result
+    return Outcome(
+        [record for step in steps if (record := ledger.record(step))], ledger.setbacks, ledger.n_computed
+    )
+
+
+def commit(
+    results: Results, step: Step, result: Result, started: float, failure: str | None = None
+) -> Record:
+    provenance = step.recipe | _environment()
+    provenance["computed_at"] = datetime.now(UTC).isoformat(timespec="seconds")
+    provenance["seconds"] = round(time.perf_counter() - started, 3)
+    return results.commit(
+        Record(step.stage.name, step.key, provenance, dict(result.values), failure), result.dataset
+    )
+
+
+@cache
+def _environment() -> dict[str, Any]:
+    libraries = {name: metadata.version(name) for name in ("numpy", "scipy", "numba", "zarr", "xarray")}
+    return {
+        "software_version": __version__,
+        "python": platform.python_version(),
+        "libraries": libraries,
+        "device": "cpu",
+    }
+
+
+def _describe(step: Step, error: Exception) -> str:
+    if isinstance(error, SourceUnavailableError | DamagedResultError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return f"The {step.stage.name} stage ran out of memory. Run again with fewer workers."
+    # Another library's message could hold a source path, so only its place is kept.
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{Path(frame.filename).name}:{frame.lineno}"
+    return (
+        f"The {step.stage.name} stage met an unexpected {type(error).__name__} at {place}. Please report it."
+    )

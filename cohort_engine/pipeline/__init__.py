@@ -1,0 +1,1 @@
+"""The stages, and how a trial's scans are planned, run and tabulated."""

@@ -1,0 +1,142 @@
+"""From the registry to each scan's chain of steps. Planning reads records, never pixels."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cohort_engine.engine.ledger import Ledger
+from cohort_engine.engine.steps import Step, Stored
+from cohort_engine.pipeline.registry import LABELS, Entry, Registry
+from cohort_engine.pipeline.stages import atlas, bmo, fshape, ingest, measure, segment, template
+from cohort_engine.readers import cirrus
+from cohort_engine.schema.errors import StoreError
+from cohort_engine.schema.settings import AtlasSettings
+from cohort_engine.store import Record
+
+SCAN_STAGES = ("ingest", "segment", "bmo", "measure")
+STAGES = (*SCAN_STAGES, "atlas")
+
+
+@dataclass
+class PlannedScan:
+    scan_id: str
+    entry: Entry
+    facts: dict[str, Any]  # The manifest's fields, completed by what the file says.
+    steps: dict[str, Step] = field(default_factory=dict)
+    skipped: str | None = None
+    partner: str | None = None
+    same_pixels_as: str | None = None
+
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        return tuple(self.facts.get(name) for name in LABELS)
+
+
+class Plan:
+    def __init__(self, registry: Registry, ledger: Ledger) -> None:
+        self.registry, self.ledger, self.settings = registry, ledger, registry.settings
+        self.scans = {scan_id: self._plan_scan(scan_id, entry) for scan_id, entry in registry.scans.items()}
+        self.model = self._pinned_model()
+        self._find_duplicates()
+        self._pair_rasters()
+        if self.model:
+            for scan in self.atlas_candidates():
+                scan.steps["fshape"] = self.fshape_step(scan, template.settings_of(self.model))
+                scan.steps["atlas"] = atlas.step(scan.steps["fshape"], self.model)
+
+    def values(self, scan: PlannedScan, stage: str) -> dict[str, Any] | None:
+        record = self.ledger.record(scan.steps[stage]) if stage in scan.steps else None
+        return record.values if record and not record.failure else None
+
+    def state(self, scan: PlannedScan) -> tuple[str, str | None]:
+        """The `status` and `reason` of the `scans` table."""
+        if scan.skipped:
+            return "skipped", scan.skipped
+        if not scan.steps:
+            problem = scan.entry.source.problem
+            return ("failed", problem) if problem else ("pending", "waiting for ingest")
+        for stage in SCAN_STAGES:
+            if failure := self.ledger.failure(scan.steps[stage]):
+                return "failed", failure
+            if self.values(scan, stage) is None:
+                return "pending", f"waiting for {stage}"
+        return "done", None
+
+    def units(self, stages: tuple[str, ...]) -> list[list[list[Step]]]:
+        """Each scan's steps in these stages. A cube follows its raster in one unit."""
+        together: dict[str, list[PlannedScan]] = defaultdict(list)
+        for scan in self.scans.values():
+            is_paired_cube = scan.partner and scan.facts["pattern"] == "cube"
+            together[str(scan.partner) if is_paired_cube else scan.scan_id].append(scan)
+        units = (
+            sorted(unit, key=lambda scan: scan.facts.get("pattern") == "cube") for unit in together.values()
+        )
+        return [
+            [[scan.steps[stage] for stage in stages if stage in scan.steps] for scan in unit]
+            for unit in units
+        ]
+
+    def atlas_candidates(self) -> list[PlannedScan]:
+        cubes = (scan for scan in self.scans.values() if scan.facts.get("pattern") == "cube")
+        return [scan for scan in cubes if (self.values(scan, "measure") or {}).get("qc", "fail") != "fail"]
+
+    def fshape_step(self, scan: PlannedScan, settings: AtlasSettings) -> Step:
+        return fshape.step(scan.steps["bmo"], settings)
+
+    def _plan_scan(self, scan_id: str, entry: Entry) -> PlannedScan:
+        stated = {name: value for name, value in entry.fields.items() if value is not None}
+        scan = PlannedScan(scan_id, entry, stated | {"eye": stated.get("eye_override") or stated.get("eye")})
+        if stated.get("use") == "no":
+            scan.skipped = "`use` is no"
+        elif entry.source.digest:
+            scan.steps["ingest"] = ingest.step(entry.path, entry.source.digest, stated)
+            scan.steps["segment"] = segment.step(scan.steps["ingest"], self.settings.segment)
+            scan.steps["bmo"] = bmo.step(scan.steps["segment"], self.settings.bmo)
+            scan.steps["measure"] = measure.step(scan.steps["bmo"], self.settings.measure)
+            read = self.values(scan, "ingest") or {}
+            scan.facts |= {name: read[name] for name in ("eye", "pattern") if name in read}
+            scan.facts.setdefault("device", read.get("device"))
+        return scan
+
+    def _pinned_model(self) -> Record | None:
+        pin = self.registry.atlas
+        model = self.ledger.record(Stored(template.STAGE.name, pin.key)) if pin else None
+        if pin and not model:
+            raise StoreError(
+                f"The store has lost the record of its atlas, {pin.key}. Restore it from a backup."
+            )
+        return model
+
+    def _find_duplicates(self) -> None:
+        read = [(scan, values) for scan in self.scans.values() if (values := self.values(scan, "ingest"))]
+        by_name = {(Path(scan.entry.path).name, scan.labels): scan for scan, _ in read}
+        by_pixels: dict[str, dict[tuple, PlannedScan]] = defaultdict(dict)
+        for scan, values in sorted(read, key=lambda pair: pair[0].facts.get("use") != "yes"):
+            twin = by_name.get((cirrus.preferred_twin(Path(scan.entry.path)) or "", scan.labels))
+            original = twin or by_pixels[values["pixel_digest"]].setdefault(scan.labels, scan)
+            if original is not scan:
+                scan.skipped, scan.steps = (
+                    f"a duplicate of {original.scan_id}",
+                    {"ingest": scan.steps["ingest"]},
+                )
+                scan.same_pixels_as = None if twin else original.scan_id
+        for first, *others in (alike.values() for alike in by_pixels.values()):
+            for scan in others:
+                scan.same_pixels_as, first.same_pixels_as = first.scan_id, others[0].scan_id
+
+    def _pair_rasters(self) -> None:
+        def pairing(scan: PlannedScan) -> tuple:
+            return scan.facts.get("pair_id"), *scan.labels[: 2 if "pair_id" in scan.facts else 3]
+
+        usable = [scan for scan in self.scans.values() if "measure" in scan.steps]
+        rasters: dict[tuple, PlannedScan] = {}
+        for scan in sorted(usable, key=lambda scan: scan.facts.get("use") != "yes"):
+            if scan.facts.get("pattern") == "raster" and not self.ledger.failure(scan.steps["measure"]):
+                rasters.setdefault(pairing(scan), scan)
+        for cube in usable:
+            if cube.facts.get("pattern") == "cube" and (raster := rasters.get(pairing(cube))):
+                cube.partner, raster.partner = raster.scan_id, raster.partner or cube.scan_id
+                cube.steps["measure"] = measure.step(
+                    cube.steps["bmo"], self.settings.measure, raster.steps["measure"]
+                )

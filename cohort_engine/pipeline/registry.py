@@ -1,0 +1,112 @@
+"""What the user has told the store: its scans, their sources, the settings and the pinned atlas."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from cohort_engine.readers.manifest import ManifestRow
+from cohort_engine.schema.errors import StoreError, UsageError
+from cohort_engine.schema.settings import Settings
+from cohort_engine.store import Snapshot, Store
+
+_FILE = "registry.json"
+_PATH_FIELDS = ("path", "geometry")
+LABELS = ("subject", "eye", "visit")
+
+
+class Source(BaseModel):
+    """What was last seen at a scan's path."""
+
+    stamp: str | None = None
+    digest: str | None = None
+    problem: str | None = None
+
+
+class Entry(BaseModel):
+    path: str
+    fields: dict[str, Any]
+    source: Source = Source()
+    last_digest: str | None = None  # Outlives a change of path, so that new content can be told from a move.
+
+
+class Pin(BaseModel):
+    key: str
+    provisional: bool
+
+
+class Registry(BaseModel):
+    settings: Settings = Settings()
+    scans: dict[str, Entry] = {}
+    history: list[dict[str, str | None]] = []
+    atlas: Pin | None = None
+
+    def add(self, rows: Sequence[ManifestRow]) -> None:
+        """Add or update scans. Rows and columns that the manifest omits stay as they are."""
+        for row in rows:
+            entry = self.scans.get(row.scan_id)
+            if entry is None:
+                self.scans[row.scan_id] = Entry(path=row.path, fields=row.fields)
+                self._log(row.scan_id, "added")
+                continue
+            before, after = {"path": entry.path, **entry.fields}, {"path": row.path, **row.fields}
+            changed = [name for name, value in after.items() if before.get(name) != value]
+            if row.id_is_derived and "path" in changed and set(changed) & set(LABELS):
+                raise UsageError(
+                    f"{row.path} is written in its manifest just as {entry.path} was in an earlier one, but has "
+                    "another subject, eye or visit. Give it a `scan_id`, so that it does not replace that scan."
+                )
+            for name in changed:
+                values = (None, None) if name in _PATH_FIELDS else (before.get(name), after[name])
+                self._log(
+                    row.scan_id, "updated", name, *(None if value is None else str(value) for value in values)
+                )
+            entry.fields |= row.fields
+            if "path" in changed:
+                entry.path, entry.source = row.path, Source()
+
+    def note_source(self, scan_id: str, path: str, source: Source) -> None:
+        entry = self.scans[scan_id]
+        if entry.path != path:
+            return
+        if source.digest and entry.last_digest not in (None, source.digest):
+            self._log(scan_id, "superseded")
+        entry.source, entry.last_digest = source, source.digest or entry.last_digest
+
+    def _log(self, scan_id: str, change: str, *details: str | None) -> None:
+        at = datetime.now(UTC).isoformat(timespec="seconds")
+        self.history.append(
+            {
+                "at": at,
+                "scan_id": scan_id,
+                "change": change,
+                **dict(zip(("field", "old", "new"), details, strict=False)),
+            }
+        )
+
+
+def load_registry(store: Store) -> Registry:
+    return _parse(store, store.registry.latest())
+
+
+def update_registry(store: Store, change: Callable[[Registry], object]) -> Registry:
+    """Apply a change to the latest registry, and again if another run got in first."""
+    while True:
+        snapshot = store.registry.latest()
+        registry = _parse(store, snapshot)
+        change(registry)
+        store.ensure()
+        if store.registry.publish({_FILE: registry.model_dump_json().encode()}, after=snapshot):
+            return registry
+
+
+def _parse(store: Store, snapshot: Snapshot | None) -> Registry:
+    if snapshot:
+        return Registry.model_validate_json(snapshot.read(_FILE))
+    if store.tables.latest() and not store.registry.latest():
+        raise StoreError(
+            f"{Path(store.root, 'private')} is missing or unreadable, so this store can only be queried."
+        )
+    return Registry()

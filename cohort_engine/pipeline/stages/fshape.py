@@ -1,0 +1,45 @@
+"""Cut a cube's posterior RNFL surface, with its thickness, for the atlas."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from cohort_engine.engine.steps import Result, Stage, Step
+from cohort_engine.schema.settings import AtlasSettings
+from cohort_engine.schema.variables import join_datasets, make_dataset
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from cohort_engine.fshape import FShape
+
+_MESH_SETTINGS = {"bmo_margin_mm", "outer_radius_mm", "spokes", "rings"}
+
+
+def step(bmo: Step, settings: AtlasSettings) -> Step:
+    return Step(STAGE, settings.model_dump(include=_MESH_SETTINGS), {**bmo.inputs, "bmo": bmo})
+
+
+def compute(step: Step, inputs: Mapping[str, Result]) -> Result:
+    from cohort_engine.fshape import FShape
+    from cohort_engine.measure import Retina, Unmeasurable, sample_annulus
+
+    retina = Retina.of(join_datasets(result.arrays for result in inputs.values()))
+    try:
+        annulus = sample_annulus(retina, AtlasSettings(**step.parameters))
+    except Unmeasurable as reason:
+        return Result(values={"reason": str(reason)})
+    shape = FShape.annulus(annulus.points, annulus.thickness)
+    return Result(to_dataset(shape).merge(make_dataset({"covered": annulus.covered.ravel()})))
+
+
+def to_dataset(shape: "FShape") -> "xr.Dataset":
+    return make_dataset({"vertices": shape.vertices, "faces": shape.faces, "signal": shape.signal})
+
+
+def from_dataset(dataset: "xr.Dataset") -> "FShape":
+    from cohort_engine.fshape import FShape
+
+    return FShape(dataset["vertices"], dataset["faces"], dataset["signal"])
+
+
+STAGE = Stage("fshape", 1, compute)

@@ -1,0 +1,1 @@
+"""Scans and manifests, from files into the product's own frame."""

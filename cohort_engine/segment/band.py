@@ -1,0 +1,102 @@
+"""A slab of image flattened on a guide surface: its filters, and the search for surfaces within it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cohort_engine.backend import imaging
+from cohort_engine.graphsearch import Gap, Penalty, Step, SurfaceProblem, find_surfaces
+from cohort_engine.schema.settings import SegmentSettings
+from cohort_engine.segment.grid import Grid, gaussian_taps
+
+_COST_UNITS = 400  # Integer cost of an edge from the noise floor to the brightest layer.
+
+
+class Target(NamedTuple):
+    """One surface to find. `stiffness` is what a slope of 1 against the guide costs, beside `reward`."""
+
+    reward: NDArray
+    stiffness: float
+    span_um: tuple[float, float] | None = None
+    gap_um: tuple[float, float | None] | None = (
+        None  # Its least and greatest distance below the target before.
+    )
+
+
+@dataclass(frozen=True)
+class Band:
+    values: NDArray[np.float32]  # (bscan, ascan, sample), on `grid`.
+    grid: Grid
+    guide_um: NDArray[np.float32]  # At every A-scan.
+    offsets_um: NDArray[np.float32]  # Of each sample below the guide.
+    step_um: float
+    settings: SegmentSettings
+
+    def blurred(self, sigma_um: float) -> "Band":
+        return replace(self, values=self.grid.blur(self.values, sigma_um))
+
+    def below(self, surface_um: NDArray) -> NDArray[np.float32]:
+        """How far each sample lies below a surface."""
+        return self.offsets_um - self.grid.reduce(surface_um - self.guide_um)[..., None]
+
+    def mean(self, start_um: float, stop_um: float) -> NDArray[np.float32]:
+        """Mean brightness from `start_um` to `stop_um` below each sample."""
+        reach = int(np.ceil(max(abs(start_um), abs(stop_um)) / self.step_um))
+        taps = _slab_weights(np.arange(-reach, reach + 1) * self.step_um, self.step_um, start_um, stop_um)
+        return imaging.correlate(self.values, taps, 2)
+
+    def slab(self, start_um: float, stop_um: float) -> NDArray[np.float32]:
+        """A map of mean brightness from `start_um` to `stop_um` below the guide."""
+        weights = _slab_weights(self.offsets_um, self.step_um, start_um, stop_um)
+        return (self.values * weights.astype(np.float32)).sum(axis=-1)
+
+    def rise(self, sigma_um: float) -> NDArray[np.float32]:
+        """The height of the dark-to-bright step at each sample."""
+        taps = gaussian_taps(sigma_um / self.step_um)
+        taps *= np.arange(taps.size) - taps.size // 2
+        return imaging.correlate(self.values, taps / taps[taps > 0].sum(), 2)
+
+    def search(self, *targets: Target) -> list[NDArray[np.float32]]:
+        """The surfaces of greatest reward, between samples, in µm at every A-scan."""
+        problem = self._problem(targets)
+        samples = find_surfaces(problem, solver=self.settings.solver)
+        return [
+            self.guide_um
+            + self.grid.expand(self.offsets_um[0] + self.step_um * _between_samples(target.reward, at))
+            for target, at in zip(targets, samples, strict=True)
+        ]
+
+    def _problem(self, targets: Sequence[Target]) -> SurfaceProblem:
+        spans = np.array([target.span_um or self.offsets_um[[0, -1]] for target in targets])
+        first, last = np.rint((spans - self.offsets_um[0]) / self.step_um).astype(int).T
+        n_labels = int((last - first).max()) + 1
+        origin = np.minimum(first, self.offsets_um.size - n_labels)
+        costs = np.empty((len(targets), *self.values.shape[:2], n_labels), np.int32)
+        rules: list[Step | Gap] = []
+        for index, (target, start) in enumerate(zip(targets, origin, strict=True)):
+            costs[index] = np.rint(target.reward[..., start : start + n_labels] * -_COST_UNITS)
+            for axis in self.grid.axes:
+                slope = self.step_um / self.grid.pitch_um[axis]
+                weight = max(round(_COST_UNITS * self.settings.stiffness * target.stiffness * slope), 1)
+                rules.append(Step(index, axis, closed=self.grid.closed, penalty=Penalty.linear(weight)))
+            if target.gap_um:
+                low, high = (None if um is None else round(um / self.step_um) for um in target.gap_um)
+                rules.append(Gap(index - 1, index, low=low, high=high))
+        return SurfaceProblem(costs, rules, origin[:, None, None], first[:, None, None], last[:, None, None])
+
+
+def _slab_weights(centres: NDArray, thickness: float, start: float, stop: float) -> NDArray:
+    overlap = np.maximum(
+        np.minimum(centres + thickness / 2, stop) - np.maximum(centres - thickness / 2, start), 0
+    )
+    return overlap / overlap.sum()
+
+
+def _between_samples(reward: NDArray, sample: NDArray) -> NDArray:
+    """The top of the parabola through the three rewards about each chosen sample."""
+    around = np.clip(sample[..., None] + np.arange(-1, 2), 0, reward.shape[-1] - 1)
+    before, at, after = np.moveaxis(np.take_along_axis(reward, around, -1), -1, 0)
+    return sample + np.clip((after - before) / (2 * np.maximum(2 * at - before - after, 0.01)), -0.5, 0.5)

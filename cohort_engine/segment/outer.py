@@ -1,0 +1,49 @@
+"""The bright outer complex, from the ellipsoid zone to Bruch's membrane."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cohort_engine.segment.band import Band, Target
+from cohort_engine.segment.volume import Volume
+
+_THINNEST_RETINA_UM = 95.0
+
+
+def locate_membrane(
+    band: Band, ilm_um: NDArray, *, stiffness: float, span_um: tuple[float, float] | None = None
+) -> NDArray:
+    """Bruch's membrane to within a few samples: the floor of a bright band that has a dark one above it."""
+    epithelium = band.mean(-36, 0)
+    reward = epithelium - 0.85 * band.mean(-105, -65) - 0.15 * band.mean(3, 35)
+    # No reward, and no penalty, near the ILM: the membrane must be free to cross a cup.
+    reward = np.maximum(reward, 0) * np.clip((band.below(ilm_um) - _THINNEST_RETINA_UM) / 40, 0, 1)
+    # Under a shadow the complex is faint, yet nothing bright lies below it.
+    light_below = np.maximum.accumulate(epithelium[..., ::-1], axis=-1)[..., ::-1]
+    reward /= np.maximum(light_below, 0) + np.float32(0.75)
+    (membrane,) = band.search(Target(reward, stiffness, span_um))
+    return membrane
+
+
+def find_rpe_bottom(volume: Volume, guide_um: NDArray) -> NDArray[np.float32]:
+    band = volume.band(guide_um, (-44, 36), step_um=4, pitch_um=30).blurred(60)
+    (bottom,) = band.search(Target(0.15 * band.mean(-20, 0) - band.rise(5), stiffness=0.8, span_um=(-24, 24)))
+    return bottom
+
+
+def find_rpe_top(volume: Volume, guide_um: NDArray) -> NDArray[np.float32]:
+    """The pigment epithelium often has the stronger upper edge; the ellipsoid zone's has only dark above."""
+    band = volume.band(guide_um, (-112, -16), step_um=4, pitch_um=30).blurred(90)
+    above = band.mean(-32, -3)
+    passed = above - np.minimum.accumulate(above, axis=-1)
+    too_thin = np.clip((band.offsets_um + 48) * 0.03, 0, None)
+    (top,) = band.search(Target(band.rise(4.5) - 0.25 * passed - too_thin, stiffness=0.8, span_um=(-88, -32)))
+    return top
+
+
+def membrane_evidence(volume: Volume, membrane_um: NDArray, ilm_um: NDArray) -> NDArray[np.float32]:
+    """The outer complex's contrast for its brightness, so that a shadow does not pass for a gap."""
+    band = volume.band(membrane_um, (-108, 36), step_um=8, pitch_um=30).blurred(25)
+    complex_, epithelium = band.slab(-55, -2), band.slab(-26, -2)
+    contrast = 0.5 * (complex_ - band.slab(-105, -70)) + 0.5 * (epithelium - band.slab(6, 36))
+    evidence = band.grid.expand(contrast / (np.maximum(epithelium, 0) + 0.2) / 0.3)
+    return np.where(membrane_um - ilm_um > 0.8 * _THINNEST_RETINA_UM, np.clip(evidence, 0, 2), 0)

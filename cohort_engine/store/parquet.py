@@ -1,0 +1,43 @@
+"""A snapshot's Parquet tables, and SQL over them."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cohort_engine.schema.errors import UsageError
+from cohort_engine.store.snapshots import Snapshot
+
+SUFFIX = ".parquet"
+
+
+def encode_table(table: pa.Table) -> bytes:
+    stream = io.BytesIO()
+    pq.write_table(table, stream, compression="zstd")
+    return stream.getvalue()
+
+
+def read_table(snapshot: Snapshot, name: str) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(snapshot.read(name + SUFFIX))).read()
+
+
+def select(snapshot: Snapshot, sql: str, parameters: Sequence[Any] = ()) -> pa.Table:
+    """Run one read-only DuckDB statement. `?` in it stands for the next of `parameters`."""
+    import duckdb
+
+    names = [name.removesuffix(SUFFIX) for name in snapshot.files if name.endswith(SUFFIX)]
+    # Replacement scans would let a query read this process's variables as tables.
+    config: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+    try:
+        with duckdb.connect(config=config) as connection:
+            statements = connection.extract_statements(sql)
+            if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+                raise UsageError("A query is one SELECT statement. The tables cannot be changed through SQL.")
+            for name in names:
+                if name in sql.lower() or "tables" in sql.lower():
+                    connection.register(name, read_table(snapshot, name))
+            return connection.execute(sql, list(parameters)).to_arrow_table()
+    except duckdb.Error as error:
+        raise UsageError(f"{error}\nThe tables are: {', '.join(names)}.") from None
