@@ -73,9 +73,7 @@ class Cohort:
         from cohort_engine.pipeline.simulation import write_trial
 
         with nullcontext(workers) if isinstance(workers, Workers) else Workers(None, workers) as pool:
-            return write_trial(
-                Path(folder), Driver(pool, progress), subjects=subjects, visits=visits, seed=seed
-            )
+            return write_trial(Path(folder), Driver(pool, progress), subjects=subjects, visits=visits, seed=seed)
 
     @property
     def settings(self) -> "Settings":

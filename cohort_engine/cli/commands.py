@@ -12,20 +12,14 @@ from cohort_engine.cli.output import Format, print_status, print_table
 if TYPE_CHECKING:
     from cohort_engine.pipeline.status import Status
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 StorePath = Annotated[Path, typer.Argument(metavar="STORE", help="The store's folder.")]
 NewFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")]
 Cluster = Annotated[str, typer.Option(help="`local`, or a Dask scheduler's address.")]
-WorkerCount = Annotated[
-    int | None, typer.Option(help="Local worker processes. By default, one for each core.")
-]
+WorkerCount = Annotated[int | None, typer.Option(help="Local worker processes. By default, one for each core.")]
 
-_DEMO_QUERY = (
-    "select scan_id, qc, onh_volume_mm3, prnfl_um, ptrt_um, bmo_area_mm2 from features where pattern = 'cube'"
-)
+_DEMO_QUERY = "select scan_id, qc, onh_volume_mm3, prnfl_um, ptrt_um, bmo_area_mm2 from features where pattern = 'cube'"
 
 
 def _print_version(wanted: bool) -> None:
@@ -35,9 +29,7 @@ def _print_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False,
-) -> None:
+def _root(version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False) -> None:
     """From a whole trial of optic-nerve-head OCT scans to cohort tables and an fshape atlas.
 
     Exit status: 0 done; 1 the store or cluster failed; 2 the call is wrong; 3 some scans failed.
@@ -55,9 +47,7 @@ def demo(folder: NewFolder, workers: WorkerCount = None) -> None:
 
 
 @app.command()
-def simulate(
-    folder: NewFolder, subjects: int = 6, visits: int = 2, seed: int = 0, workers: WorkerCount = None
-) -> None:
+def simulate(folder: NewFolder, subjects: int = 6, visits: int = 2, seed: int = 0, workers: WorkerCount = None) -> None:
     """Write simulated scans, their manifest and their ground truth."""
     print(cohort_engine.Cohort.simulate(folder, subjects=subjects, visits=visits, seed=seed, workers=workers))
 
@@ -65,20 +55,12 @@ def simulate(
 @app.command()
 def run(
     store: StorePath,
-    manifest: Annotated[
-        Path | None, typer.Option(help="A CSV, TSV or XLSX list of scans to add or update.")
-    ] = None,
-    until: Annotated[
-        str, typer.Option(help="The last stage: ingest, segment, bmo, measure or atlas.")
-    ] = "atlas",
-    settings: Annotated[
-        Path | None, typer.Option(help="A TOML file. The store keeps it for later runs.")
-    ] = None,
+    manifest: Annotated[Path | None, typer.Option(help="A CSV, TSV or XLSX list of scans to add or update.")] = None,
+    until: Annotated[str, typer.Option(help="The last stage: ingest, segment, bmo, measure or atlas.")] = "atlas",
+    settings: Annotated[Path | None, typer.Option(help="A TOML file. The store keeps it for later runs.")] = None,
     cluster: Cluster = "local",
     workers: WorkerCount = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check the call and show what is left to do.")
-    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the call and show what is left to do.")] = False,
 ) -> None:
     """Compute whatever the store lacks, making the store if need be."""
     cohort = cohort_engine.Cohort(store)

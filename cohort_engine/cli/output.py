@@ -29,20 +29,15 @@ def printable(text: str) -> str:
 def print_table(table: Any, style: Format) -> None:
     """`table` is a pyarrow Table."""
     names = table.column_names
-    rows = [
-        list(map(_plain, row)) for row in zip(*(column.to_pylist() for column in table.columns), strict=True)
-    ]
+    rows = [list(map(_plain, row)) for row in zip(*(column.to_pylist() for column in table.columns), strict=True)]
     if style is Format.json:
         # A join repeats names, and an object would keep only the last of each.
         keys = [
-            f"{name}_{names[:place].count(name)}" if name in names[:place] else name
-            for place, name in enumerate(names)
+            f"{name}_{names[:place].count(name)}" if name in names[:place] else name for place, name in enumerate(names)
         ]
         print(json.dumps([dict(zip(keys, row, strict=True)) for row in rows], default=str))
     elif style is Format.csv:
-        csv.writer(sys.stdout, lineterminator="\n").writerows(
-            map(_never_a_formula, row) for row in [names, *rows]
-        )
+        csv.writer(sys.stdout, lineterminator="\n").writerows(map(_never_a_formula, row) for row in [names, *rows])
     else:
         cells = [list(map(_cell, row)) for row in [names, *rows]]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -50,9 +45,7 @@ def print_table(table: Any, style: Format) -> None:
         for row in [cells[0], ["-" * width for width in widths], *cells[1:]]:
             layout = zip(row, widths, numeric, strict=True)
             print(
-                "  ".join(
-                    cell.rjust(width) if right else cell.ljust(width) for cell, width, right in layout
-                ).rstrip()
+                "  ".join(cell.rjust(width) if right else cell.ljust(width) for cell, width, right in layout).rstrip()
             )
 
 
@@ -67,9 +60,7 @@ def _cell(value: Any) -> str:
 
 
 def _never_a_formula(value: Any) -> Any:
-    return (
-        "'" + value if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
-    )
+    return "'" + value if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
 
 def print_status(status: "Status") -> None:
@@ -89,11 +80,7 @@ def print_status(status: "Status") -> None:
         more = f" and {len(ids) - _IDS_SHOWN} more" if len(ids) > _IDS_SHOWN else ""
         lines.append(f"Failed: {', '.join(ids[:_IDS_SHOWN])}{more}: {reason}")
     if status.mislabelled:
-        lines.append(
-            f"Check:  {len(status.mislabelled)} scans share pixels but not labels; see scans.same_pixels_as."
-        )
+        lines.append(f"Check:  {len(status.mislabelled)} scans share pixels but not labels; see scans.same_pixels_as.")
     if status.n_simulated:
-        lines.append(
-            f"The data are simulated: {status.n_simulated} scans are of synthetic eyes, not of patients."
-        )
+        lines.append(f"The data are simulated: {status.n_simulated} scans are of synthetic eyes, not of patients.")
     print("\n".join(map(printable, lines)))

@@ -27,9 +27,7 @@ class Workers:
         self._n_workers = n_workers
         self._stack = ExitStack()
         if n_workers is not None and (self._cluster != "local" or not 1 <= n_workers <= _MOST_WORKERS):
-            raise UsageError(
-                f"The number of workers is for the local cluster only, from 1 to {_MOST_WORKERS}."
-            )
+            raise UsageError(f"The number of workers is for the local cluster only, from 1 to {_MOST_WORKERS}.")
         if isinstance(cluster, str) and cluster != "local" and ":" not in cluster:
             raise UsageError(
                 f"The cluster {cluster!r} is not supported. Give `local` or tcp://HOST:PORT of a scheduler."
@@ -50,9 +48,7 @@ class Workers:
         if not isinstance(self._cluster, str):
             return self._cluster
         target = (
-            self._stack.enter_context(_local_cluster(self._n_workers))
-            if self._cluster == "local"
-            else self._cluster
+            self._stack.enter_context(_local_cluster(self._n_workers)) if self._cluster == "local" else self._cluster
         )
         try:
             return self._stack.enter_context(Client(target, set_as_default=False))

@@ -14,9 +14,7 @@ class Outcome(NamedTuple):
 
 
 class Ledger:
-    def __init__(
-        self, results: Results, index: Iterable[Record] = (), setbacks: dict[str, str] | None = None
-    ) -> None:
+    def __init__(self, results: Results, index: Iterable[Record] = (), setbacks: dict[str, str] | None = None) -> None:
         self.results = results
         self.setbacks = setbacks or {}
         self.n_computed = 0

@@ -46,14 +46,10 @@ class DaskMapReduce:
         sweeps = self._history[-1:] if self._blocks else self._history
         if not self._blocks:
             shares = (self._loaders[start::_MOST_BLOCKS] for start in range(min(len(self), _MOST_BLOCKS)))
-            self._blocks = [
-                self._client.submit(partial(_load, share), key=task_key("load")) for share in shares
-            ]
+            self._blocks = [self._client.submit(partial(_load, share), key=task_key("load")) for share in shares]
         for step, shared in sweeps:
             advance = partial(_advance, step, shared)
-            self._blocks = [
-                self._client.submit(advance, block, key=task_key("sweep")) for block in self._blocks
-            ]
+            self._blocks = [self._client.submit(advance, block, key=task_key("sweep")) for block in self._blocks]
         sums = [self._client.submit(itemgetter(1), block, key=task_key("sums")) for block in self._blocks]
         return add_sums(future.result() for future in sums)
 

@@ -49,9 +49,7 @@ class Step:
 
     @cached_property
     def key(self) -> str:
-        return hashlib.sha256(
-            json.dumps([self.stage.name, self.recipe], sort_keys=True).encode()
-        ).hexdigest()[:32]
+        return hashlib.sha256(json.dumps([self.stage.name, self.recipe], sort_keys=True).encode()).hexdigest()[:32]
 
 
 class Stored(NamedTuple):

@@ -25,9 +25,7 @@ def run_unit(results: Results, steps: Sequence[Step]) -> Outcome:
         for source in step.inputs.values():
             if source.key not in in_memory:
                 if (record := ledger.record(source)) is None:
-                    raise DamagedResultError(
-                        f"The store has lost the record {source.key}. Restore it from a backup."
-                    )
+                    raise DamagedResultError(f"The store has lost the record {source.key}. Restore it from a backup.")
                 in_memory[source.key] = Result(results.load(record) if record.folder else None, record.values)
         return {name: in_memory[source.key] for name, source in step.inputs.items()}
 
@@ -45,20 +43,14 @@ def run_unit(results: Results, steps: Sequence[Step]) -> Outcome:
             result, failure = Result(), str(error)
         ledger.note(Outcome([commit(results, step, result, started, failure)], {}, 1))
         in_memory[step.key] = result
-    return Outcome(
-        [record for step in steps if (record := ledger.record(step))], ledger.setbacks, ledger.n_computed
-    )
+    return Outcome([record for step in steps if (record := ledger.record(step))], ledger.setbacks, ledger.n_computed)
 
 
-def commit(
-    results: Results, step: Step, result: Result, started: float, failure: str | None = None
-) -> Record:
+def commit(results: Results, step: Step, result: Result, started: float, failure: str | None = None) -> Record:
     provenance = step.recipe | _environment()
     provenance["computed_at"] = datetime.now(UTC).isoformat(timespec="seconds")
     provenance["seconds"] = round(time.perf_counter() - started, 3)
-    return results.commit(
-        Record(step.stage.name, step.key, provenance, dict(result.values), failure), result.dataset
-    )
+    return results.commit(Record(step.stage.name, step.key, provenance, dict(result.values), failure), result.dataset)
 
 
 @cache
@@ -80,6 +72,4 @@ def _describe(step: Step, error: Exception) -> str:
     # Another library's message could hold a source path, so only its place is kept.
     frame = traceback.extract_tb(error.__traceback__)[-1]
     place = f"{Path(frame.filename).name}:{frame.lineno}"
-    return (
-        f"The {step.stage.name} stage met an unexpected {type(error).__name__} at {place}. Please report it."
-    )
+    return f"The {step.stage.name} stage met an unexpected {type(error).__name__} at {place}. Please report it."

@@ -56,9 +56,7 @@ def build_atlas(
     fit = fit_template(eyes, hypertemplate or _choose_hypertemplate(shapes), settings)
     flow = Matcher(fit.template, fit.hypertemplate, settings, 0).flow
     momenta = np.stack([flow.on_vertices(eye.solution.momenta) for eye in eyes.items])
-    return Atlas(
-        **vars(fit), momenta=momenta, residuals=np.stack([eye.solution.residual for eye in eyes.items])
-    )
+    return Atlas(**vars(fit), momenta=momenta, residuals=np.stack([eye.solution.residual for eye in eyes.items]))
 
 
 def fit_template(
@@ -83,18 +81,14 @@ def fit_template(
         whole = transport.energy(carried.momenta, carried.residual, _eyes_term(sums))
         on_round(settings.data_scales_mm[level][0], whole.total)
         objective += [whole.total] * (level == finest)
-        converged = (
-            len(objective) > 1 and abs(objective[-2] - whole.total) <= settings.tolerance * whole.total + 1e-4
-        )
+        converged = len(objective) > 1 and abs(objective[-2] - whole.total) <= settings.tolerance * whole.total + 1e-4
         if converged or len(objective) == settings.max_rounds:
             break
 
         # What the template gains, every eye gives up, which leaves the data terms nearly as they are. This share
         # minimises the priors: exactly for the signal, and to first order for the deformation.
         share = 1 / (len(eyes) + 1)
-        moved = Solution(
-            share * (sums["momenta"] - carried.momenta), share * (sums["residual"] - carried.residual)
-        )
+        moved = Solution(share * (sums["momenta"] - carried.momenta), share * (sums["residual"] - carried.residual))
         carried = Solution(carried.momenta + moved.momenta, carried.residual + moved.residual)
         vertices = transport.flow.shoot(hypertemplate.vertices, carried.momenta).vertices
         template = FShape(vertices, hypertemplate.faces, hypertemplate.signal + carried.residual)

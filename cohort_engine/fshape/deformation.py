@@ -43,9 +43,7 @@ class Flow:
 
     @classmethod
     def on(cls, n_vertices: int, controls: NDArray, scales: tuple[float, ...]) -> "Flow":
-        return cls(
-            scales, np.concatenate([controls, np.setdiff1d(np.arange(n_vertices), controls)]), len(controls)
-        )
+        return cls(scales, np.concatenate([controls, np.setdiff1d(np.arange(n_vertices), controls)]), len(controls))
 
     @property
     def controls(self) -> NDArray[np.intp]:
@@ -60,10 +58,7 @@ class Flow:
     def shoot(self, vertices: NDArray, momenta: NDArray) -> Shot:
         state: NDArray = np.zeros((len(vertices), 6), self.dtype)
         # Only differences matter, and float32 is finest near the origin.
-        state[:, :3], state[: self.n_controls, 3:] = (
-            (vertices - vertices[0]).take(self.order, axis=0),
-            momenta,
-        )
+        state[:, :3], state[: self.n_controls, 3:] = ((vertices - vertices[0]).take(self.order, axis=0), momenta)
         start, step = state, 1 / self.n_steps
         stages, rates = [], [np.zeros_like(state)]
         for _ in range(self.n_steps):

@@ -43,9 +43,7 @@ class SignalNorm:
         if self.lumped:
             weighted = share_among_corners(self.faces, self.areas, residual.size) * residual
         else:
-            weighted = share_among_corners(
-                self.faces, self.areas * residual[self.faces].mean(axis=1), residual.size
-            )
+            weighted = share_among_corners(self.faces, self.areas * residual[self.faces].mean(axis=1), residual.size)
         return float(weighted @ residual), 2 * weighted
 
     def by_vertices(self, vertices: NDArray, residual: NDArray) -> NDArray:
@@ -78,9 +76,7 @@ class Transport:
         norm2, by_residual = self.norm.squared(residual)
         total = kinetic_weight * shot.kinetic + signal_weight * norm2 + misfit
         by_residual = signal_weight * by_residual + by_signal
-        return Energy(
-            total, shot.kinetic, norm2, by_momenta, by_residual, by_vertices, by_signal, shot.vertices
-        )
+        return Energy(total, shot.kinetic, norm2, by_momenta, by_residual, by_vertices, by_signal, shot.vertices)
 
 
 def varifold_term(target: Target, patches: Patches, gamma_data: float) -> DataTerm:

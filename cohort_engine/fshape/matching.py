@@ -61,9 +61,7 @@ class Matcher:
         """The signal seen nearby. From zero, a signal that differs by several σ_f exerts no pull at all."""
 
         def nearby(shape: FShape) -> NDArray:
-            near = spatial.KDTree(shape.vertices).query(
-                self.template.vertices, k=min(12, len(shape.vertices))
-            )[1]
+            near = spatial.KDTree(shape.vertices).query(self.template.vertices, k=min(12, len(shape.vertices)))[1]
             return shape.signal[near].mean(axis=1)
 
         return self.at_rest()._replace(residual=nearby(observed) - nearby(self.template))
@@ -83,21 +81,22 @@ class Matcher:
             return Trial(point, energy.total, np.append(energy.by_momenta, energy.by_residual), energy)
 
         def precondition(gradient: NDArray) -> NDArray:
-            return np.append(
-                inverse.momenta(gradient[:split].reshape(-1, 3)), inverse.residual(gradient[split:])
-            )
+            return np.append(inverse.momenta(gradient[:split].reshape(-1, 3)), inverse.residual(gradient[split:]))
 
-        limits = {"max_evaluations": max_evaluations, "tolerance": self.settings.tolerance}
-        best, settled = minimise(evaluate, np.append(start.momenta, start.residual), precondition, **limits)  # type: ignore[arg-type]
+        best, settled = minimise(
+            evaluate,
+            np.append(start.momenta, start.residual),
+            precondition,
+            max_evaluations=max_evaluations,
+            tolerance=self.settings.tolerance,
+        )
         found = Solution(best.point[:split].reshape(-1, 3), best.point[split:], start.n_steps)
 
         if not self.is_finest:
             return found, best.detail, settled
 
         # An optimiser exploits too coarse an integrator, so check the answer with a finer one.
-        finer = replace(transport.flow, n_steps=2 * start.n_steps).shoot(
-            self.template.vertices, found.momenta
-        )
+        finer = replace(transport.flow, n_steps=2 * start.n_steps).shoot(self.template.vertices, found.momenta)
         if np.abs(finer.vertices - best.detail.deformed).max() <= _INTEGRATION_TOLERANCE_MM:
             return found, best.detail, settled
         if start.n_steps >= _MOST_STEPS:
@@ -134,9 +133,7 @@ def match(template: FShape, observed: FShape, settings: FshapeSettings | None = 
     closeness = 1 / (distance + 1e-9) ** 2
     signal_miss = reconstruction.signal - np.average(observed.signal[near], axis=1, weights=closeness)
     nearest = near[:, 0]
-    surface_miss = ((energy.deformed - observed.vertices[nearest]) * vertex_normals(observed)[nearest]).sum(
-        axis=1
-    )
+    surface_miss = ((energy.deformed - observed.vertices[nearest]) * vertex_normals(observed)[nearest]).sum(axis=1)
     return Match(
         momenta=matchers[-1].flow.on_vertices(solution.momenta),
         residual=solution.residual,

@@ -11,7 +11,6 @@ from cohort_engine.fshape.deformation import kernel_matrix
 from cohort_engine.fshape.shape import FShape, face_areas, share_among_corners, vertex_normals
 from cohort_engine.schema.settings import FshapeSettings
 
-
 # The Gauss-Newton matrix holds only near a match. Undamped, it lets the mesh crumple to fit the data.
 _MOMENTA_DAMPING, _SIGNAL_DAMPING = 10.0, 2.0
 
@@ -59,9 +58,7 @@ def preconditioner(shape: FShape, settings: FshapeSettings, sigma_g: float, sigm
     edge = np.sqrt(np.pi) * sigma_g * _boundary_lengths(shape)
     resistance = 2 * np.pi * area[:, None] * (across + 0.1) + edge[:, None] * (1 - across)
     reach = kernel_matrix(points, points[controls], settings.deformation_scales_mm).astype(np.float64)
-    damping = (settings.gamma_deformation**-2 + _MOMENTA_DAMPING * data_weight) * (
-        reach[controls] + 1e-3 * identity
-    )
+    damping = (settings.gamma_deformation**-2 + _MOMENTA_DAMPING * data_weight) * (reach[controls] + 1e-3 * identity)
     weighted = (reach * np.sqrt(data_weight * weight)[:, None] for weight in resistance.T)
     momenta_inverse = np.stack([linalg.inv(damping + part.T @ part) for part in weighted])
 
@@ -69,12 +66,8 @@ def preconditioner(shape: FShape, settings: FshapeSettings, sigma_g: float, sigm
     mass_weight = settings.gamma_signal**-2 + _SIGNAL_DAMPING * data_weight * (sigma_g / sigma_f) ** 2
     blur = kernel_matrix(points, points[controls], (sigma_g,)).astype(np.float64)
     rooted = blur * np.sqrt(area)[:, None]
-    core = (blur[controls] + 1e-3 * identity) * mass_weight * sigma_f**2 / (
-        2 * data_weight
-    ) + rooted.T @ rooted
-    modes = linalg.solve_triangular(linalg.cholesky(core, lower=True), blur.T, lower=True).T / np.sqrt(
-        mass_weight
-    )
+    core = (blur[controls] + 1e-3 * identity) * mass_weight * sigma_f**2 / (2 * data_weight) + rooted.T @ rooted
+    modes = linalg.solve_triangular(linalg.cholesky(core, lower=True), blur.T, lower=True).T / np.sqrt(mass_weight)
     return Preconditioner(momenta_inverse, 1 / (mass_weight * area), modes.astype(np.float32))
 
 

@@ -28,9 +28,7 @@ class FShape:
                 f"not {self.vertices.shape}, {corners.shape} and {self.signal.shape}."
             )
         if count > MAX_VERTICES:
-            raise UsageError(
-                f"{count:,} vertices are more than the limit of {MAX_VERTICES:,}. Decimate the mesh."
-            )
+            raise UsageError(f"{count:,} vertices are more than the limit of {MAX_VERTICES:,}. Decimate the mesh.")
         if not corners.size or (corners % 1).any() or corners.min() < 0 or corners.max() >= count:
             raise UsageError(
                 f"Faces must be whole vertex numbers from 0 to {count - 1}. Subtract 1 if they start at 1."
@@ -38,9 +36,7 @@ class FShape:
         if not (np.isfinite(self.vertices).all() and np.isfinite(self.signal).all()):
             raise UsageError("Vertices and signal must be finite. Cut unmeasured vertices out of the mesh.")
         if max(np.ptp(self.vertices, axis=0).max(), np.ptp(self.signal)) > _WIDEST_MM:
-            raise UsageError(
-                f"The mesh or its signal spans more than {_WIDEST_MM:g} mm. Give both in mm, not µm."
-            )
+            raise UsageError(f"The mesh or its signal spans more than {_WIDEST_MM:g} mm. Give both in mm, not µm.")
         self.faces: NDArray[np.int32] = corners.astype(np.int32, order="C")
         for array in (self.vertices, self.faces, self.signal):
             array.flags.writeable = False
@@ -55,9 +51,7 @@ class FShape:
 
     @cached_property
     def digest(self) -> bytes:
-        return hashlib.sha256(
-            b"".join(a.tobytes() for a in (self.vertices, self.faces, self.signal))
-        ).digest()
+        return hashlib.sha256(b"".join(a.tobytes() for a in (self.vertices, self.faces, self.signal))).digest()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, FShape) and self.digest == other.digest
@@ -93,7 +87,5 @@ def share_among_corners(faces: NDArray, per_face: NDArray, n_vertices: int) -> N
 
 def vertex_normals(shape: FShape) -> NDArray:
     normals = face_normals(shape.vertices, shape.faces)
-    summed = np.stack(
-        [share_among_corners(shape.faces, part, len(shape.vertices)) for part in normals.T], axis=1
-    )
+    summed = np.stack([share_among_corners(shape.faces, part, len(shape.vertices)) for part in normals.T], axis=1)
     return summed / np.maximum(np.linalg.norm(summed, axis=1, keepdims=True), 1e-300)

@@ -78,9 +78,7 @@ class Target:
     def norm2(self) -> float:
         return float(self.diracs[:, 7] @ self._sums(self.diracs, self.diracs)[:, 7])
 
-    def distance2(
-        self, patches: Patches, vertices: NDArray, signal: NDArray
-    ) -> tuple[float, NDArray, NDArray]:
+    def distance2(self, patches: Patches, vertices: NDArray, signal: NDArray) -> tuple[float, NDArray, NDArray]:
         """The squared distance to a mesh, and its gradients in that mesh's vertices and signal."""
         diracs = patches.diracs(vertices, signal, self.metric, self.origin)
         own, cross = self._sums(diracs, diracs), self._sums(diracs, self.diracs)
@@ -88,13 +86,9 @@ class Target:
         distance2 = float(area @ (own[:, 7] - 2 * cross[:, 7])) + self.norm2
 
         sums = 2 * (own - cross)
-        by_place = patches.averaging.T @ (
-            area[:, None] * sums[:, :4] * (-2 / pairs.LOG2_E * self.metric.stretch)
-        )
+        by_place = patches.averaging.T @ (area[:, None] * sums[:, :4] * (-2 / pairs.LOG2_E * self.metric.stretch))
         by_normal = sums[:, 4:7] + (sums[:, 7] - np.einsum("ij,ij->i", sums[:, 4:7], unit))[:, None] * unit
-        by_vertices = by_place[:, :3] + normals_gradient(
-            vertices, patches.faces, patches.summing.T @ by_normal
-        )
+        by_vertices = by_place[:, :3] + normals_gradient(vertices, patches.faces, patches.summing.T @ by_normal)
         return distance2, by_vertices, by_place[:, 3]
 
     def _sums(self, diracs: NDArray, others: NDArray) -> NDArray[np.float64]:
@@ -106,11 +100,7 @@ def _neighbourly_order(points: NDArray) -> NDArray[np.intp]:
     """A k-d tree's order: every aligned run whose length is a power of two is a compact cell."""
     order = np.arange(len(points))
     for level in range(len(points).bit_length(), 1, -1):
-        cell, starts, placed = (
-            np.arange(len(points)) >> level,
-            np.arange(0, len(points), 1 << level),
-            points[order],
-        )
+        cell, starts, placed = (np.arange(len(points)) >> level, np.arange(0, len(points), 1 << level), points[order])
         widest = (np.maximum.reduceat(placed, starts) - np.minimum.reduceat(placed, starts)).argmax(axis=1)
         order = order[np.lexsort((placed[np.arange(len(points)), widest[cell]], cell))]
     return order

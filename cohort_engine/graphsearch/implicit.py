@@ -4,11 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cohort_engine.graphsearch.families import HARD, ArcFamily, arc_families
-from cohort_engine.graphsearch.mincut import Search, cut
+from cohort_engine.graphsearch.mincut import Queues, cut
 from cohort_engine.graphsearch.network import (
     DEEPER,
     KIND,
     LINK,
+    NODE,
     SHALLOWER,
     Network,
     link_family,
@@ -28,20 +29,16 @@ def solve(problem: SurfaceProblem) -> NDArray[np.int32]:
         raise ValueError(f"{n_nodes:,} nodes are more than the limit of {_MAX_NODES:,}. Narrow the bands.")
     families = arc_families(problem)
     low, high = _feasible_bounds(problem, families)
+    # A limit that no labels in the bands can break needs no arcs.
+    families = [f for f in families if f.forward != HARD or (high[f.tail] - low[f.head] > f.offset).any()]
     network, most_flow = _lay_out(problem, families, low, high, np.int32)
     if most_flow > np.iinfo(np.int32).max // 2:
         network, _ = _lay_out(problem, families, low, high, np.int64)
     labels = np.empty_like(low)
     saturate_columns(network, low, high, labels)
     ring = 1 << n_nodes.bit_length()
-    search = Search(
-        is_active=np.zeros(n_nodes, np.uint8),
-        actives=np.empty(ring, np.int32),
-        orphans=np.empty(ring, np.int32),
-        checked_at=np.zeros(n_nodes, np.int64),
-        distance=np.empty(n_nodes, np.int32),
-    )
-    cut(network, search, low, labels)
+    queues = Queues(np.empty(ring, np.int32), np.empty(ring, np.int32), np.empty(network.n_slots + 1, np.int32))
+    cut(network, queues, low, labels)
     return labels
 
 
@@ -81,9 +78,7 @@ def _lay_out(
         links=np.zeros(low.size * n_slots, LINK),
         flow=np.zeros(n_nodes + len(families) * per_surface, flow_type),
         excess=np.empty(n_nodes, flow_type),
-        tree=np.zeros(n_nodes, np.uint8),
-        parent=np.empty(n_nodes, np.int32),
-        parent_kind=np.empty(n_nodes, np.uint16),
+        nodes=np.zeros(n_nodes, NODE),
     )
     costs = problem.costs.astype(np.promote_types(problem.costs.dtype, np.int32), copy=False)
     most_flow = load_costs(costs.ravel(), network.excess, n_labels)
@@ -95,7 +90,5 @@ def _lay_out(
         network.kinds[tail_kind] = forward, flow_start, 1, head_kind
         network.kinds[head_kind] = family.backward, flow_start, -1, tail_kind
         pairs = family.tail, family.head, family.offset
-        most_flow += link_family(
-            network, *pairs, tail_slot, head_slot, family.forward, family.backward, low, high
-        )
+        most_flow += link_family(network, *pairs, tail_slot, head_slot, family.forward, family.backward, low, high)
     return network, most_flow

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from cohort_engine.jit import helper, kernel
 
-FREE, SOURCE, SINK = 0, 1, 2
 TERMINAL, ORPHAN = -1, -2  # Parents that are not nodes.
 SHALLOWER, DEEPER = 0, 1  # Every surface's first two kinds run within the column.
 
@@ -19,6 +18,12 @@ SHALLOWER, DEEPER = 0, 1  # Every surface's first two kinds run within the colum
 LINK = np.dtype([("jump", np.int32), ("first", np.int16), ("last", np.int16)])
 # Flow is kept at `flow_start` + the node at the family's tail. `sign` is 1 from the tail, -1 from the head.
 KIND = np.dtype([("capacity", np.int64), ("flow_start", np.int64), ("sign", np.int64), ("reverse", np.int64)])
+
+# `level` is positive in the source's tree, negative in the sink's and 0 in neither. It is always further
+# from 0 than its parent's. `parent_kind` is the kind of the arc from the node to its parent.
+NODE = np.dtype(
+    [("level", np.int32), ("parent", np.int32), ("parent_kind", np.uint16), ("is_queued", np.bool_)], align=True
+)
 
 
 class Network(NamedTuple):
@@ -29,9 +34,7 @@ class Network(NamedTuple):
     links: NDArray
     flow: NDArray
     excess: NDArray  # Capacity left from the source if positive, to the sink if negative.
-    tree: NDArray[np.uint8]
-    parent: NDArray[np.int32]
-    parent_kind: NDArray[np.uint16]  # The kind of the arc from the node to its parent.
+    nodes: NDArray
 
 
 @kernel
@@ -124,9 +127,8 @@ def saturate_columns(network: Network, low: NDArray, high: NDArray, best: NDArra
     n_labels = network.n_labels
     for site in range(low.size):
         start, first, last = site * n_labels, low[site], high[site]
-        nodes = slice(start, start + n_labels)
-        excess, flow = network.excess[nodes], network.flow[nodes]
-        tree, parent, parent_kind = network.tree[nodes], network.parent[nodes], network.parent_kind[nodes]
+        column = slice(start, start + n_labels)
+        excess, flow, nodes = network.excess[column], network.flow[column], network.nodes[column]
         _set_link(network, site, SHALLOWER, -1, first + 2, last)
         _set_link(network, site, DEEPER, 1, first + 1, last - 1)
         cheapest, least = first, excess[first]
@@ -141,8 +143,9 @@ def saturate_columns(network: Network, low: NDArray, high: NDArray, best: NDArra
             cost = excess[label]
             excess[label] = max(envelope - cost, 0)
             envelope = min(envelope, cost)
-            tree[label], parent_kind[label] = SOURCE, DEEPER
-            parent[label] = TERMINAL if excess[label] else start + label + 1
+            node = nodes[label]
+            node.level, node.parent_kind = cheapest + 1 - label, DEEPER
+            node.parent = TERMINAL if excess[label] else start + label + 1
 
         envelope = excess[last]
         for label in range(last, cheapest, -1):
@@ -150,7 +153,8 @@ def saturate_columns(network: Network, low: NDArray, high: NDArray, best: NDArra
             excess[label] = min(cost - envelope, 0)
             envelope = min(envelope, cost)
             flow[label] = cost - envelope
-            parent_kind[label] = SHALLOWER
-            parent[label] = TERMINAL if excess[label] else start + label - 1
+            node = nodes[label]
+            node.parent_kind = SHALLOWER
+            node.parent = TERMINAL if excess[label] else start + label - 1
             # Labels that tie with the best have no way to the sink.
-            tree[label] = SINK if envelope > least or excess[label] else FREE
+            node.level = cheapest - label if envelope > least or excess[label] else 0

@@ -181,9 +181,7 @@ class SurfaceProblem:
         return int(total)
 
 
-def fold_region_costs(
-    edge_costs: NDArray[np.integer], region_costs: NDArray[np.integer]
-) -> NDArray[np.int64]:
+def fold_region_costs(edge_costs: NDArray[np.integer], region_costs: NDArray[np.integer]) -> NDArray[np.int64]:
     """Edge costs that also charge for the regions between ordered surfaces, up to a constant.
 
     `region_costs` has one more leading entry than `edge_costs`: region `i` runs from surface `i - 1`,

@@ -36,21 +36,14 @@ def explicit_graph(problem: SurfaceProblem, uncuttable: int) -> ExplicitGraph:
     for family in arc_families(problem):
         forward = uncuttable if family.forward == HARD else family.forward
         offset = family.offset[:, None]
-        for tail, head, shift, capacity in _directions(
-            family.tail, family.head, offset, forward, family.backward
-        ):
+        for tail, head, shift, capacity in _directions(family.tail, family.head, offset, forward, family.backward):
             # An arc with one end outside its band is a cost on the other end.
             costs[head] += capacity * np.maximum(-shift - label, 0)
             costs[tail] += capacity * np.maximum(label - np.maximum(n_labels - 1 + shift, 0), 0)
         pair, tail_node = np.nonzero((label[1:] - offset >= 1) & (label[1:] - offset < n_labels))
         head_node = tail_node - family.offset[pair]
         arcs.append(
-            Arcs(
-                node[family.tail[pair], tail_node],
-                node[family.head[pair], head_node],
-                forward,
-                family.backward,
-            )
+            Arcs(node[family.tail[pair], tail_node], node[family.head[pair], head_node], forward, family.backward)
         )
     return ExplicitGraph(np.diff(costs).ravel(), arcs)
 
@@ -73,9 +66,7 @@ def solve(problem: SurfaceProblem) -> NDArray[np.int32]:
     labels = np.zeros(n_sites, np.int32)
     if n_labels > 1:
         soft = sum(f.tail.size * (max(f.forward, 0) + f.backward) for f in arc_families(problem))
-        graph = explicit_graph(
-            problem, int(np.ptp(problem.costs.astype(np.int64), -1).sum()) + soft * n_labels + 1
-        )
+        graph = explicit_graph(problem, int(np.ptp(problem.costs.astype(np.int64), -1).sum()) + soft * n_labels + 1)
         flow = maxflow.Graph[int](graph.weight.size, sum(arcs.tail.size for arcs in graph.arcs))
         nodes = flow.add_grid_nodes(graph.weight.shape)
         # PyMaxflow leaves ties on the source side, so the reversed graph gives the shallowest answer.

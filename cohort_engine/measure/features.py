@@ -32,8 +32,7 @@ def measure_scan(scan: xr.Dataset, settings: MeasureSettings | None = None) -> d
     elif pattern == "circle":
         row["circle_diameter_mm"] = scan.sizes["ascan"] * scan.attrs["spacing_x_um"] / np.pi / 1000
         recipes |= _circle_recipes(
-            lambda bottom: regions.own_circle((scan[bottom] - scan["ilm"]).to_numpy()[0]),
-            settings.max_gap_fraction,
+            lambda bottom: regions.own_circle((scan[bottom] - scan["ilm"]).to_numpy()[0]), settings.max_gap_fraction
         )
 
     nulls = defaultdict(list)
@@ -49,11 +48,7 @@ def measure_scan(scan: xr.Dataset, settings: MeasureSettings | None = None) -> d
     verdict, concerns = judge(scan, row)
     if verdict == "fail":
         row, reasons = row | dict.fromkeys(MEASURES), ["the scan failed quality control"]
-    return row | {
-        "qc": verdict,
-        "qc_reasons": "; ".join(concerns) or None,
-        "null_reasons": "; ".join(reasons) or None,
-    }
+    return row | {"qc": verdict, "qc_reasons": "; ".join(concerns) or None, "null_reasons": "; ".join(reasons) or None}
 
 
 def _circle_recipes(ilm_to: Callable[[str], Region], max_gap: float) -> Recipes:
@@ -78,9 +73,7 @@ def _cube_recipes(retina: Retina, field: Region, settings: MeasureSettings) -> R
 
     return {
         "onh_volume_mm3": lambda: field.volume_mm3(max_gap),
-        **_circle_recipes(
-            lambda bottom: regions.circle(retina, retina.thickness_um("ilm", bottom), radius), max_gap
-        ),
+        **_circle_recipes(lambda bottom: regions.circle(retina, retina.thickness_um("ilm", bottom), radius), max_gap),
         **{f"volume_{name}_mm3": quadrant(name) for name in QUADRANTS},
         "volume_peripapillary_mm3": lambda: sum(quadrant(name)() for name in QUADRANTS),
         "bmo_area_mm2": lambda: retina.bmo_area_mm2,

@@ -30,9 +30,7 @@ def _image_concerns(scan: xr.Dataset) -> Iterator[Concern]:
     if not seen:
         yield "fail", "no retina stands out from the noise"
         return
-    yield from _below(
-        seen, review=0.7, fail=0.25, reason=f"retina was found in only {seen:.0%} of the A-scans"
-    )
+    yield from _below(seen, review=0.7, fail=0.25, reason=f"retina was found in only {seen:.0%} of the A-scans")
     noise, edge = scan.attrs["noise"], scan.attrs["ilm_contrast"]
     yield from _below(
         -noise, review=-0.07, fail=-0.13, reason=f"low signal: noise is {noise:.0%} of the brightest layer"
@@ -44,13 +42,9 @@ def _image_concerns(scan: xr.Dataset) -> Iterator[Concern]:
         evidence, review=0.6, fail=0.35, reason=f"the outer retina is indistinct (evidence {evidence:.2f})"
     )
     fibres = scan.attrs["rnfl_contrast"]
-    yield from _below(
-        fibres, review=0.07, fail=-1, reason=f"the RNFL's lower edge is faint (contrast {fibres:.2f})"
-    )
+    yield from _below(fibres, review=0.07, fail=-1, reason=f"the RNFL's lower edge is faint (contrast {fibres:.2f})")
     rows = scan.attrs["spacing_z_um"]
-    yield from _below(
-        -rows, review=-8, fail=-16, reason=f"rows {rows:.3g} µm apart cannot resolve the layers"
-    )
+    yield from _below(-rows, review=-8, fail=-16, reason=f"rows {rows:.3g} µm apart cannot resolve the layers")
     thin = (
         float(np.nanpercentile(thickness[np.isfinite(scan["rpe_top"])], 15))
         if np.isfinite(scan["rpe_top"]).any()
@@ -79,10 +73,7 @@ def _disc_concerns(scan: xr.Dataset, measures: Mapping[str, Any]) -> Iterator[Co
         yield "review", f"a BMO of {measures['bmo_area_mm2']:.2f} mm² is implausible"
     off_centre = float(np.hypot(scan["bmo_x_mm"].mean(), scan["bmo_y_mm"].mean()))
     if off_centre > 0.75:
-        yield (
-            "review",
-            f"the disc is {off_centre:.1f} mm from the scan's centre, which changes the ONH volume",
-        )
+        yield ("review", f"the disc is {off_centre:.1f} mm from the scan's centre, which changes the ONH volume")
     if (measures["ptrt_um"] or 0) > 900:
         yield "review", "swelling this severe hides the BMO in shadow"
     if measures["onh_coverage"] < 0.95:

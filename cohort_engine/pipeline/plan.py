@@ -69,13 +69,8 @@ class Plan:
         for scan in self.scans.values():
             is_paired_cube = scan.partner and scan.facts["pattern"] == "cube"
             together[str(scan.partner) if is_paired_cube else scan.scan_id].append(scan)
-        units = (
-            sorted(unit, key=lambda scan: scan.facts.get("pattern") == "cube") for unit in together.values()
-        )
-        return [
-            [[scan.steps[stage] for stage in stages if stage in scan.steps] for scan in unit]
-            for unit in units
-        ]
+        units = (sorted(unit, key=lambda scan: scan.facts.get("pattern") == "cube") for unit in together.values())
+        return [[[scan.steps[stage] for stage in stages if stage in scan.steps] for scan in unit] for unit in units]
 
     def atlas_candidates(self) -> list[PlannedScan]:
         cubes = (scan for scan in self.scans.values() if scan.facts.get("pattern") == "cube")
@@ -103,9 +98,7 @@ class Plan:
         pin = self.registry.atlas
         model = self.ledger.record(Stored(template.STAGE.name, pin.key)) if pin else None
         if pin and not model:
-            raise StoreError(
-                f"The store has lost the record of its atlas, {pin.key}. Restore it from a backup."
-            )
+            raise StoreError(f"The store has lost the record of its atlas, {pin.key}. Restore it from a backup.")
         return model
 
     def _find_duplicates(self) -> None:
@@ -116,10 +109,7 @@ class Plan:
             twin = by_name.get((cirrus.preferred_twin(Path(scan.entry.path)) or "", scan.labels))
             original = twin or by_pixels[values["pixel_digest"]].setdefault(scan.labels, scan)
             if original is not scan:
-                scan.skipped, scan.steps = (
-                    f"a duplicate of {original.scan_id}",
-                    {"ingest": scan.steps["ingest"]},
-                )
+                scan.skipped, scan.steps = (f"a duplicate of {original.scan_id}", {"ingest": scan.steps["ingest"]})
                 scan.same_pixels_as = None if twin else original.scan_id
         for first, *others in (alike.values() for alike in by_pixels.values()):
             for scan in others:
@@ -137,6 +127,4 @@ class Plan:
         for cube in usable:
             if cube.facts.get("pattern") == "cube" and (raster := rasters.get(pairing(cube))):
                 cube.partner, raster.partner = raster.scan_id, raster.partner or cube.scan_id
-                cube.steps["measure"] = measure.step(
-                    cube.steps["bmo"], self.settings.measure, raster.steps["measure"]
-                )
+                cube.steps["measure"] = measure.step(cube.steps["bmo"], self.settings.measure, raster.steps["measure"])

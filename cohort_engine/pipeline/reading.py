@@ -44,9 +44,7 @@ class Reader:
             raise UsageError(f"The scan {scan_id!r} is {rows[0]['status']}: {rows[0]['reason']}")
         scan = join_datasets(self.store.results.load(record, chunked=True) for _, record in records)
         scan.update(scan.drop_vars("image").compute(scheduler="synchronous"))
-        return scan.assign_attrs(
-            {name: rows[0][name] for name in ("scan_id", "subject", "visit") if rows[0][name]}
-        )
+        return scan.assign_attrs({name: rows[0][name] for name in ("scan_id", "subject", "visit") if rows[0][name]})
 
     def atlas(self) -> "xr.Dataset":
         import dask
@@ -60,18 +58,13 @@ class Reader:
             raise UsageError("This store has no atlas. `cohort-engine status` says why.")
         model = models[0][1]
         atlas = (
-            self.store.results.load(model)
-            .load()
-            .rename({"signal": "template_signal", "vertices": "template_vertices"})
+            self.store.results.load(model).load().rename({"signal": "template_signal", "vertices": "template_vertices"})
         )
         sizes = dict(atlas.sizes)
         for name in ("momenta", "residuals", "covered"):
             dims, dtype, unit, meaning = VARIABLES[name]
             shape = tuple(sizes[dim] for dim in dims)
-            parts = [
-                da.from_delayed(dask.delayed(_variable)(self.store, r, name), shape, dtype)
-                for _, r in matches
-            ]
+            parts = [da.from_delayed(dask.delayed(_variable)(self.store, r, name), shape, dtype) for _, r in matches]
             stacked = da.stack(parts) if parts else da.empty((0, *shape), dtype=dtype)
             atlas[name] = xr.Variable(("scan", *dims), stacked, {"units": unit, "long_name": meaning})
         summary = {"atlas_id": atlas_id(model.key), "objective": model.values["objective"]}
@@ -80,9 +73,7 @@ class Reader:
 
     def _records(self, condition: str, *parameters: Any) -> list[tuple[str, Record]]:
         """Those that hold arrays."""
-        rows = select(
-            self.snapshot, f"select scan_id, record from results where {condition}", parameters
-        ).to_pylist()
+        rows = select(self.snapshot, f"select scan_id, record from results where {condition}", parameters).to_pylist()
         records = ((row["scan_id"], Record(**json.loads(row["record"]))) for row in rows)
         return [(scan_id, record) for scan_id, record in records if record.folder]
 

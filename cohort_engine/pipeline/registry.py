@@ -60,9 +60,7 @@ class Registry(BaseModel):
                 )
             for name in changed:
                 values = (None, None) if name in _PATH_FIELDS else (before.get(name), after[name])
-                self._log(
-                    row.scan_id, "updated", name, *(None if value is None else str(value) for value in values)
-                )
+                self._log(row.scan_id, "updated", name, *(None if value is None else str(value) for value in values))
             entry.fields |= row.fields
             if "path" in changed:
                 entry.path, entry.source = row.path, Source()
@@ -106,7 +104,5 @@ def _parse(store: Store, snapshot: Snapshot | None) -> Registry:
     if snapshot:
         return Registry.model_validate_json(snapshot.read(_FILE))
     if store.tables.latest() and not store.registry.latest():
-        raise StoreError(
-            f"{Path(store.root, 'private')} is missing or unreadable, so this store can only be queried."
-        )
+        raise StoreError(f"{Path(store.root, 'private')} is missing or unreadable, so this store can only be queried.")
     return Registry()

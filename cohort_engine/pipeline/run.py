@@ -43,9 +43,7 @@ def current_status(store: Store) -> Status:
     return summarise(Plan(load_registry(store), open_ledger(store, remember_setbacks=True)))
 
 
-def _request(
-    store: Store, manifest: str | Path | None, settings: SettingsSource | None
-) -> Callable[[Registry], None]:
+def _request(store: Store, manifest: str | Path | None, settings: SettingsSource | None) -> Callable[[Registry], None]:
     store.exists()  # Refuses a folder that holds something else.
     rows = [] if manifest is None else read_manifest(manifest)
     chosen = None if settings is None else load_settings(settings)
@@ -73,9 +71,7 @@ class Run:
             # Pairs and duplicates are known only once the files have been read.
             self._map(("ingest",), "ingest")
             if until != "ingest":
-                self._map(
-                    SCAN_STAGES[1 : SCAN_STAGES.index(until) + 1 if until in SCAN_STAGES else None], "analyse"
-                )
+                self._map(SCAN_STAGES[1 : SCAN_STAGES.index(until) + 1 if until in SCAN_STAGES else None], "analyse")
             if until == "atlas":
                 self._atlas(refit)
         finally:
@@ -83,9 +79,7 @@ class Run:
         return summarise(plan)
 
     def _map(self, stages: tuple[str, ...], title: str) -> None:
-        self.driver.run_steps(
-            self.ledger, lambda: Plan(self.registry, self.ledger).units(stages), title=title
-        )
+        self.driver.run_steps(self.ledger, lambda: Plan(self.registry, self.ledger).units(stages), title=title)
 
     def _atlas(self, refit: bool) -> None:
         if refit:
@@ -103,9 +97,7 @@ class Run:
         scans = baseline_cubes(plan)
         publish_tables(self.store, self.ledger)  # The features need not wait for the atlas.
         shapes = {scan.scan_id: plan.fshape_step(scan, plan.settings.atlas) for scan in scans}
-        self.driver.run_steps(
-            self.ledger, lambda: [[[step]] for step in shapes.values()], title="cut fshapes"
-        )
+        self.driver.run_steps(self.ledger, lambda: [[[step]] for step in shapes.values()], title="cut fshapes")
         usable = require_two([scan for scan in scans if has_shape(plan, scan)])
         step = template.step({scan.scan_id: shapes[scan.scan_id] for scan in usable}, plan.settings)
         if self.ledger.record(step) is None:

@@ -12,10 +12,7 @@ from cohort_engine.simulate import plan_trial, write_manifest, write_visit
 def write_trial(folder: Path, driver: Driver, *, subjects: int, visits: int, seed: int) -> Path:
     """Returns the manifest. It writes only into an empty folder, or one that holds this same simulation."""
     planned = plan_trial(subjects=subjects, visits=visits, seed=seed)
-    marker, recipe = (
-        folder / "simulation.json",
-        json.dumps({"subjects": subjects, "visits": visits, "seed": seed}),
-    )
+    marker, recipe = (folder / "simulation.json", json.dumps({"subjects": subjects, "visits": visits, "seed": seed}))
     if marker.is_file() and marker.read_text() == recipe:
         if (folder / "manifest.csv").is_file():
             return folder / "manifest.csv"
@@ -30,6 +27,4 @@ def write_trial(folder: Path, driver: Driver, *, subjects: int, visits: int, see
             raise CohortError("A worker died while simulating. Run again with fewer workers.")
         return write_manifest(folder, finished)
     except OSError as error:
-        raise CohortError(
-            f"Cannot write to {folder}: {error.strerror}. Each visit of each eye needs 47 MB."
-        ) from None
+        raise CohortError(f"Cannot write to {folder}: {error.strerror}. Each visit of each eye needs 47 MB.") from None

@@ -32,9 +32,7 @@ def touched_sources(registry: Registry) -> tuple[list[Listing], dict[Listing, So
 
 def refresh_sources(store: Store, registry: Registry, driver: Driver) -> Registry:
     touched, seen = touched_sources(registry)
-    batches = [
-        touched[start : start + _FILES_IN_A_TASK] for start in range(0, len(touched), _FILES_IN_A_TASK)
-    ]
+    batches = [touched[start : start + _FILES_IN_A_TASK] for start in range(0, len(touched), _FILES_IN_A_TASK)]
 
     def note(latest: Registry) -> None:
         for (scan_id, path), source in sorted(seen.items()):

@@ -24,9 +24,7 @@ def summarise(plan: Plan) -> Status:
     failures = {scan_id: str(reason) for scan_id, (status, reason) in states.items() if status == "failed"}
     live = [scan for scan in plan.scans.values() if states[scan.scan_id][0] in ("done", "pending")]
     matched = [scan for scan in live if "atlas" in scan.steps]
-    failures |= {
-        scan.scan_id: reason for scan in matched if (reason := plan.ledger.failure(scan.steps["atlas"]))
-    }
+    failures |= {scan.scan_id: reason for scan in matched if (reason := plan.ledger.failure(scan.steps["atlas"]))}
     stages = {}
     for stage in STAGES:
         scans = live if stage in SCAN_STAGES else matched

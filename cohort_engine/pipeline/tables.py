@@ -51,29 +51,16 @@ def _rows(plan: Plan) -> dict[str, list[Row]]:
         rows["scans"].append(
             keys
             | links
-            | {
-                "status": status,
-                "reason": reason,
-                "covariates": {name: scan.facts.get(name) for name in covariates},
-            }
+            | {"status": status, "reason": reason, "covariates": {name: scan.facts.get(name) for name in covariates}}
         )
-        rows["results"] += [
-            _provenance(scan_id, r) for step in scan.steps.values() if (r := plan.ledger.record(step))
-        ]
+        rows["results"] += [_provenance(scan_id, r) for step in scan.steps.values() if (r := plan.ledger.record(step))]
         if (measured := plan.values(scan, "measure")) is None:
             continue
         rows["features"].append(keys | measured)
         if plan.model and scan.facts["pattern"] == "cube":
             step = scan.steps.get("atlas")
-            why_not = (
-                (plan.ledger.failure(step) or "waiting for atlas")
-                if step
-                else "the scan failed quality control"
-            )
-            model = {
-                "atlas_id": atlas_id(plan.model.key),
-                "in_training": scan_id in plan.model.provenance["inputs"],
-            }
+            why_not = (plan.ledger.failure(step) or "waiting for atlas") if step else "the scan failed quality control"
+            model = {"atlas_id": atlas_id(plan.model.key), "in_training": scan_id in plan.model.provenance["inputs"]}
             rows["atlas"].append(keys | model | (plan.values(scan, "atlas") or {"reason": why_not}))
     return rows
 
@@ -89,10 +76,7 @@ def _provenance(scan_id: str | None, record: Record) -> Row:
 
 def _parquet(table: str, rows: list[Row]) -> bytes:
     columns = TABLES[table].columns
-    arrays = {
-        name: pa.array([row.get(name) for row in rows], _TYPES[column.kind])
-        for name, column in columns.items()
-    }
+    arrays = {name: pa.array([row.get(name) for row in rows], _TYPES[column.kind]) for name, column in columns.items()}
     for name in rows[0].get("covariates", ()) if rows else ():
         values = type_column([row["covariates"][name] for row in rows])
         arrays[name] = pa.array(values, pa.string() if all(value is None for value in values) else None)

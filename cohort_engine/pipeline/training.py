@@ -18,15 +18,9 @@ def baseline_cubes(plan: Plan) -> list[PlannedScan]:
         by_eye[scan.labels[:2]].append(scan)
 
     def preference(scan: PlannedScan) -> tuple:
-        return (
-            scan.facts.get("use") != "yes",
-            (plan.values(scan, "measure") or {})["qc"] != "pass",
-            scan.scan_id,
-        )
+        return (scan.facts.get("use") != "yes", (plan.values(scan, "measure") or {})["qc"] != "pass", scan.scan_id)
 
-    chosen = [
-        min(_first_visit(scans, plan.settings.visit_order), key=preference) for scans in by_eye.values()
-    ]
+    chosen = [min(_first_visit(scans, plan.settings.visit_order), key=preference) for scans in by_eye.values()]
     chosen.sort(key=lambda scan: hashlib.sha256(scan.scan_id.encode()).digest())
     return require_two(chosen[: plan.settings.atlas.max_training_eyes])
 
@@ -46,9 +40,7 @@ def _first_visit(scans: list[PlannedScan], visit_order: tuple[str, ...]) -> list
     elif len(set(visits)) == 1 or "baseline" in (str(visit).lower() for visit in visits):
         rank = [str(visit).lower() != "baseline" for visit in visits]
     else:
-        raise CannotFit(
-            f"the visits of {scans[0].labels[0]} have no order: give `days`, or the `visit_order` setting"
-        )
+        raise CannotFit(f"the visits of {scans[0].labels[0]} have no order: give `days`, or the `visit_order` setting")
     return [scan for scan, place in zip(scans, rank, strict=True) if place == min(rank)]
 
 

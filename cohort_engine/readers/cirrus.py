@@ -47,9 +47,7 @@ def describe_name(path: Path) -> Description:
     other = re.search(r"(Macular|Anterior Segment)( Cube)? \d+x\d+", title, re.IGNORECASE)
     layouts = [layout for layout in _LAYOUTS if re.search(layout.title, title, re.IGNORECASE)]
     return Description(
-        named["eye"].upper() if named else None,
-        layouts or list(_LAYOUTS),
-        other[1].lower() if other else None,
+        named["eye"].upper() if named else None, layouts or list(_LAYOUTS), other[1].lower() if other else None
     )
 
 

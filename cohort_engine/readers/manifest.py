@@ -14,10 +14,7 @@ _EYES = {**dict.fromkeys(("od", "r", "right"), "OD"), **dict.fromkeys(("os", "l"
 _CHOICES = {
     "eye": _EYES,
     "eye_override": _EYES,
-    "use": {
-        **dict.fromkeys(("yes", "y", "true", "1"), "yes"),
-        **dict.fromkeys(("no", "n", "false", "0"), "no"),
-    },
+    "use": {**dict.fromkeys(("yes", "y", "true", "1"), "yes"), **dict.fromkeys(("no", "n", "false", "0"), "no")},
     "pattern": {name: name for name in PATTERNS},
     "bscan_order": {name: name for name in ("superior_first", "inferior_first")},
 }
@@ -36,13 +33,9 @@ class ManifestRow(NamedTuple):
 def read_manifest(path: str | Path) -> list[ManifestRow]:
     path = Path(path)
     header, lines = read_sheet(path, required=("subject", "path"))
-    problems = [
-        f"The column {name!r} is there twice." for name, n in Counter(header).items() if name and n > 1
-    ]
+    problems = [f"The column {name!r} is there twice." for name, n in Counter(header).items() if name and n > 1]
     taken = set(header) & set(TABLES["scans"].columns) - set(MANIFEST)
-    problems += [
-        f"The column {name!r} is one that the `scans` table fills in. Rename it." for name in sorted(taken)
-    ]
+    problems += [f"The column {name!r} is one that the `scans` table fills in. Rename it." for name in sorted(taken)]
     if not lines:
         problems.append("It lists no scans.")
 
@@ -51,9 +44,6 @@ def read_manifest(path: str | Path) -> list[ManifestRow]:
     for number, cells in lines:
         if any(cell for place, cell in enumerate(cells) if place >= len(header) or not header[place]):
             problems.append(f"Row {number} has a value under no heading. Name its column, or quote commas.")
-            continue
-        if any("\n" in cell for cell in cells) and len(cells) < len(header):
-            problems.append(f"Row {number} has a quotation mark that is never closed.")
             continue
         fields: dict[str, Any] = dict.fromkeys(filter(None, header))
         for name, cell in zip(header, cells, strict=False):
@@ -66,9 +56,7 @@ def read_manifest(path: str | Path) -> list[ManifestRow]:
             continue
         written, stated_id = fields.pop("path").replace("\\", "/"), fields.pop("scan_id", None)
         listings[written] += not stated_id
-        scan_id = (
-            stated_id or "scan-" + hashlib.sha256(f"{written}\0{listings[written]}".encode()).hexdigest()[:16]
-        )
+        scan_id = stated_id or "scan-" + hashlib.sha256(f"{written}\0{listings[written]}".encode()).hexdigest()[:16]
         row = ManifestRow(scan_id, not stated_id, str((path.parent / written).resolve()), fields)
         first_number, first = rows.setdefault(scan_id, (number, row))
         if first != row:

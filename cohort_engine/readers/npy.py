@@ -13,9 +13,7 @@ def read(path: Path) -> RawScan:
     try:
         image = np.lib.format.open_memmap(path, mode="r")
     except (ValueError, OverflowError, SyntaxError, TypeError, TokenError) as error:
-        cause = (
-            "is truncated" if "mmap length" in str(error) else "is corrupt, or does not hold a plain array"
-        )
+        cause = "is truncated" if "mmap length" in str(error) else "is corrupt, or does not hold a plain array"
         raise ScanError(f"The .npy file {cause}. Save it again with numpy.save.") from None
     shape = (1, *image.shape) if image.ndim == 2 else image.shape
     check_shape(shape)

@@ -38,9 +38,7 @@ def read(path: Path) -> RawScan:
         except (OSError, SyntaxError, ValueError, TypeError, EOFError, Image.DecompressionBombError):
             raise ScanError(f"{which} is corrupt or truncated. Export it again.") from None
         if len({(bscan.shape, bscan.dtype) for bscan in (bscans[0], *bscans[position - 1 :])}) > 1:
-            raise ScanError(
-                f"{which} differs from the first in size or bit depth. Keep only one scan's B-scans."
-            )
+            raise ScanError(f"{which} differs from the first in size or bit depth. Keep only one scan's B-scans.")
     return RawScan(np.stack(bscans))
 
 
@@ -53,14 +51,10 @@ def _in_numeric_order(files: list[Path]) -> list[Path]:
     parts = [re.split(r"(\d+)", file.stem.lower()) for file in files]
     varying = [place for place, values in enumerate(zip(*parts, strict=False)) if len(set(values)) > 1]
     if len({len(part) for part in parts}) > 1 or len(varying) != 1 or varying[0] % 2 == 0:
-        raise ScanError(
-            "The pictures' names must differ only in one number, which orders them. Move any others out."
-        )
+        raise ScanError("The pictures' names must differ only in one number, which orders them. Move any others out.")
     numbered = sorted((int(part[varying[0]]), file) for part, file in zip(parts, files, strict=True))
     for (before, _), (after, _) in pairwise(numbered):
         if after != before + 1:
             fault = "is there twice" if after == before else "is missing"
-            raise ScanError(
-                f"The picture after the first {before - numbered[0][0] + 1} {fault}. Number them in a row."
-            )
+            raise ScanError(f"The picture after the first {before - numbered[0][0] + 1} {fault}. Number them in a row.")
     return [file for _, file in numbered]

@@ -27,9 +27,7 @@ class RawScan:
 def check_shape(shape: tuple[int, ...]) -> None:
     size = " x ".join(map(str, shape))
     if len(shape) != 3 or shape[0] < 1 or min(shape[1:]) < 32:
-        raise ScanError(
-            f"The image is {size}. A scan is B-scans x rows x A-scans, with at least 32 rows and A-scans."
-        )
+        raise ScanError(f"The image is {size}. A scan is B-scans x rows x A-scans, with at least 32 rows and A-scans.")
     if max(shape) > MAX_SIDE or np.prod(shape, dtype=object) > MAX_VOXELS:
         raise ScanError(
             f"The image is {size}, over the limit of {MAX_SIDE:,} a side or {MAX_VOXELS:,} voxels. Crop it."

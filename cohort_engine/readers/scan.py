@@ -26,28 +26,19 @@ def read_scan(path: str | Path, fields: Mapping[str, Any] | None = None) -> xr.D
     with reading_source():
         path.stat()
         if reader is None:
-            raise ScanError(
-                f"This kind of file is not supported. Give {', '.join(_READERS)} or a folder of pictures."
-            )
+            raise ScanError(f"This kind of file is not supported. Give {', '.join(_READERS)} or a folder of pictures.")
         raw = reader(path)
     if fields.get("geometry") or fields.get("pattern") == "radial":
         raise ScanError("Radial sets and `geometry` files are not supported. List each B-scan as a `line`.")
 
     pattern = _pattern(raw, fields.get("pattern"))
-    image = _grey_levels(raw.image[::-1] if fields.get("bscan_order") == "inferior_first" else raw.image)
+    as_saved = _grey_levels(raw.image)
+    image = as_saved[::-1] if fields.get("bscan_order") == "inferior_first" else as_saved
     spacing = _spacing(raw, fields, pattern)
     eye = _eye(raw, fields)
     digest = hashlib.sha256(repr(image.shape).encode())
-    digest.update(
-        np.ascontiguousarray(image[::-1]) if fields.get("bscan_order") == "inferior_first" else image
-    )
-    attrs = {
-        "eye": eye,
-        "pattern": pattern,
-        **spacing,
-        "device": raw.device,
-        "pixel_digest": digest.hexdigest(),
-    }
+    digest.update(as_saved.data)
+    attrs = {"eye": eye, "pattern": pattern, **spacing, "device": raw.device, "pixel_digest": digest.hexdigest()}
     known = {name: value for name, value in attrs.items() if value is not None}
     return make_dataset({"image": image, **_positions(image.shape, spacing, pattern, eye)}, **known)
 
@@ -71,9 +62,7 @@ def _pattern(raw: RawScan, stated: str | None) -> str:
         raise ScanError(f"The manifest says {stated} but the file is a {raw.pattern}. Correct `pattern`.")
     pattern = stated or raw.pattern
     if pattern is None:
-        raise ScanError(
-            "The file does not say how it was scanned. Give cube, raster, circle or line as `pattern`."
-        )
+        raise ScanError("The file does not say how it was scanned. Give cube, raster, circle or line as `pattern`.")
     if (pattern in ("line", "circle")) != (n_bscans == 1) or (pattern == "cube" and n_bscans < 8):
         raise ScanError(f"A {pattern} cannot have {n_bscans} B-scan(s). Correct `pattern`.")
     return pattern
@@ -90,8 +79,8 @@ def _spacing(raw: RawScan, fields: Mapping[str, Any], pattern: str) -> dict[str,
     for name, (count, (least, most)) in extents.items():
         if not least <= (extent := count * spacing[name] / 1000) <= most:
             raise ScanError(
-                f"`{name}` of {spacing[name]:g} makes the scan {extent:.3g} mm across, outside {least:g} to {most:g} mm. "
-                "Give it in µm."
+                f"`{name}` of {spacing[name]:g} makes the scan {extent:.3g} mm across, "
+                f"outside {least:g} to {most:g} mm. Give it in µm."
             )
     return spacing
 
@@ -112,9 +101,7 @@ def _grey_levels(image: NDArray) -> NDArray[np.uint8]:
     return grey
 
 
-def _positions(
-    shape: tuple[int, ...], spacing: dict[str, float], pattern: str, eye: str
-) -> dict[str, NDArray]:
+def _positions(shape: tuple[int, ...], spacing: dict[str, float], pattern: str, eye: str) -> dict[str, NDArray]:
     n_bscans, _, n_ascans = shape
     if pattern == "circle":
         radius, turn = (

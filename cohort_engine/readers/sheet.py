@@ -67,17 +67,11 @@ def type_column(cells: Sequence[str | None]) -> list[Any]:
     return [None if cell is None else numbers.get(cell) for cell in cells]
 
 
-def _body(
-    path: Path, header: list[str], numbered: Iterator[tuple[int, list[str]]]
-) -> list[tuple[int, list[str]]]:
-    filled = (
-        (number, [cell.strip() for cell in cells]) for number, cells in numbered if "".join(cells).strip()
-    )
+def _body(path: Path, header: list[str], numbered: Iterator[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    filled = ((number, [cell.strip() for cell in cells]) for number, cells in numbered if "".join(cells).strip())
     rows = list(islice(filled, MAX_ROWS + 1)) if len(header) <= MAX_COLUMNS else None
     if rows is None or len(rows) > MAX_ROWS:
-        raise UsageError(
-            f"{path} is over the limit of {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns. Split it."
-        )
+        raise UsageError(f"{path} is over the limit of {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns. Split it.")
     return rows
 
 
@@ -91,7 +85,19 @@ def _readings(path: Path) -> Iterator[Iterator[list[str]]]:
         return
     text = path.read_text(encoding="utf-8-sig")
     for separator in ",;\t":
-        yield csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=separator != "\t")
+        yield _split(path, text, separator)
+
+
+def _split(path: Path, text: str, separator: str) -> Iterator[list[str]]:
+    # An unclosed quotation mark swallows every later row. It swallows this one too, and so is found out.
+    end = "\0end"
+    rows = csv.reader(io.StringIO(f"{text}\n{end}"), delimiter=separator, skipinitialspace=separator != "\t")
+    for number, row in enumerate(rows, 1):
+        if row == [end]:
+            return
+        if row and row[-1].endswith(end):
+            raise UsageError(f"Row {number} of {path} has a quotation mark that is never closed. Close it.")
+        yield row
 
 
 def _as_shown(cell: Any) -> str:

@@ -27,8 +27,7 @@ def _files(path: Path) -> list[Path]:
 def source_stamp(path: Path) -> str:
     """Changes whenever the file is rewritten. It reads no pixels."""
     states = [
-        (file.name, (state := file.stat()).st_size, state.st_mtime_ns, state.st_ctime_ns)
-        for file in _files(path)
+        (file.name, (state := file.stat()).st_size, state.st_mtime_ns, state.st_ctime_ns) for file in _files(path)
     ]
     return hashlib.sha256(ascii(states).encode()).hexdigest()[:32]
 
@@ -36,12 +35,8 @@ def source_stamp(path: Path) -> str:
 def source_digest(path: Path) -> str:
     """Of all that a reader sees: the bytes, and whatever it takes from names."""
     is_folder, suffix = path.is_dir(), path.suffix.lower()
-    digest = hashlib.sha256(
-        ascii(cirrus.describe_name(path) if suffix == ".img" else is_folder or suffix).encode()
-    )
+    digest = hashlib.sha256(ascii(cirrus.describe_name(path) if suffix == ".img" else is_folder or suffix).encode())
     for file in _files(path):
         with file.open("rb") as stream:
-            digest.update(
-                hashlib.file_digest(stream, "sha256").digest() + ascii(is_folder and file.name).encode()
-            )
+            digest.update(hashlib.file_digest(stream, "sha256").digest() + ascii(is_folder and file.name).encode())
     return digest.hexdigest()

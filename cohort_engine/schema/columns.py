@@ -58,16 +58,12 @@ _KEYS = {
 
 MEASURES = {
     "onh_volume_mm3": Column(
-        "number",
-        "`ilm` to `rpe_bottom` over the 6 x 6 mm about the scan's centre. A cup below `rpe_bottom` counts 0.",
+        "number", "`ilm` to `rpe_bottom` over the 6 x 6 mm about the scan's centre. A cup below `rpe_bottom` counts 0."
     ),
     "prnfl_um": Column("number", "Mean axial RNFL thickness on the circle about the BMO's centroid."),
     "ptrt_um": Column("number", "Mean axial total retinal thickness, `ilm` to `rpe_bottom`, on that circle."),
     **{f"prnfl_{name}_um": Column("number", f"`prnfl_um` in the {name} 90°.") for name in QUADRANTS},
-    **{
-        f"volume_{name}_mm3": Column("number", f"Retinal volume in the circle's {name} 90°.")
-        for name in QUADRANTS
-    },
+    **{f"volume_{name}_mm3": Column("number", f"Retinal volume in the circle's {name} 90°.") for name in QUADRANTS},
     "volume_peripapillary_mm3": Column("number", "The sum of those four."),
     "bmo_area_mm2": Column("number", "Area of Bruch's membrane opening (BMO), seen from the front."),
     "bmo_width_mm": Column("number", "The BMO's greatest extent along the B-scans."),
@@ -82,9 +78,7 @@ TABLES = {
             "reason": Column("text", "Why a scan is not `done`."),
             "device": Column("text", "The instrument, from the manifest or else the format."),
             "paired_scan_id": Column("text", "A cube's raster, or a raster's cube."),
-            "same_pixels_as": Column(
-                "text", "Another scan with this image. If it has other labels, one is wrong."
-            ),
+            "same_pixels_as": Column("text", "Another scan with this image. If it has other labels, one is wrong."),
             "axial_length_mm": Column("number", "From the manifest."),
         },
     ),
@@ -100,9 +94,7 @@ TABLES = {
             "null_reasons": Column("text", "Why measures are NULL."),
             "onh_coverage": Column("number", "The share of the 6 x 6 mm in which thickness was measured."),
             **MEASURES,
-            "raster_bmo_width_mm": Column(
-                "number", "For a cube, `bmo_width_mm` of its raster, as a cross-check."
-            ),
+            "raster_bmo_width_mm": Column("number", "For a cube, `bmo_width_mm` of its raster, as a cross-check."),
         },
     ),
     "atlas": Table(
@@ -114,9 +106,7 @@ TABLES = {
             "reason": Column("text", "Why the scan was left out."),
             "deformation_energy_mm2": Column("number", "pᵀKp of the momenta from the template."),
             "residual_norm_mm2": Column("number", "L² norm of the thickness residual."),
-            "surface_error_um": Column(
-                "number", "RMS distance from the reconstruction to the scan's surface."
-            ),
+            "surface_error_um": Column("number", "RMS distance from the reconstruction to the scan's surface."),
             "thickness_error_um": Column("number", "RMS difference between their thicknesses."),
             "converged": Column("boolean", "Whether the match had stopped improving."),
         },
@@ -142,9 +132,7 @@ TABLES = {
             "software_version": Column("text", "Of cohort_engine."),
             "computed_at": Column("text", "When, in UTC."),
             "seconds": Column("number", "How long it took."),
-            "record": Column(
-                "text", "The commit record as JSON: inputs, settings, libraries and file digests."
-            ),
+            "record": Column("text", "The commit record as JSON: inputs, settings, libraries and file digests."),
         },
     ),
 }

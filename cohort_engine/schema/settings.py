@@ -17,19 +17,19 @@ class _Section(BaseModel):
 class SegmentSettings(_Section):
     solver: Literal["implicit", "pymaxflow"] = "implicit"
     """The minimum-cut solver. Both give the same surfaces; `pymaxflow` is the slow reference."""
-    stiffness: float = Field(1.0, ge=0.1, le=10)
+    stiffness: float = Field(default=1.0, ge=0.1, le=10)
     """Scales every smoothness prior. Higher values give smoother surfaces."""
 
 
 class BmoSettings(_Section):
-    max_radius_mm: float = Field(1.6, ge=0.8, le=3)
+    max_radius_mm: float = Field(default=1.6, ge=0.8, le=3)
     """The furthest that the opening's edge may lie from its centre."""
 
 
 class MeasureSettings(_Section):
-    circle_diameter_mm: float = Field(3.46, ge=2, le=6)
+    circle_diameter_mm: float = Field(default=3.46, ge=2, le=6)
     """The peripapillary circle in cubes. A circle scan is measured on its own circle."""
-    max_gap_fraction: float = Field(0.05, ge=0, le=0.5)
+    max_gap_fraction: float = Field(default=0.05, ge=0, le=0.5)
     """The unmeasured share of a region that is interpolated. With more, its measure is NULL."""
 
 
@@ -39,36 +39,36 @@ _Scale = Annotated[float, Field(ge=0.001, le=100)]
 class FshapeSettings(_Section):
     """The model and its optimiser. The scales are those of Lee et al. 2017."""
 
-    deformation_scales_mm: tuple[_Scale, ...] = Field((2.4, 1.2, 0.6, 0.3), min_length=1, max_length=8)
+    deformation_scales_mm: tuple[_Scale, ...] = Field(default=(2.4, 1.2, 0.6, 0.3), min_length=1, max_length=8)
     """Widths of the Gaussians whose sum is the deformation kernel."""
     data_scales_mm: tuple[tuple[_Scale, _Scale], ...] = Field(
-        ((0.8, 0.3), (0.4, 0.2), (0.2, 0.1)), min_length=1, max_length=8
+        default=((0.8, 0.3), (0.4, 0.2), (0.2, 0.1)), min_length=1, max_length=8
     )
     """The fvarifold's (σ_g, σ_f), coarse to fine."""
-    gamma_deformation: float = Field(1.0, gt=0)
+    gamma_deformation: float = Field(default=1.0, gt=0)
     """γ_V. Larger values make deformation cheaper."""
-    gamma_signal: float = Field(0.5, gt=0)
+    gamma_signal: float = Field(default=0.5, gt=0)
     """γ_f. Larger values make signal residuals cheaper."""
-    gamma_data: float = Field(0.16, gt=0)
+    gamma_data: float = Field(default=0.16, gt=0)
     """γ_W. Smaller values demand a closer fit."""
-    control_points: int = Field(600, ge=1, le=6000)
+    control_points: int = Field(default=600, ge=1, le=6000)
     """How many of the template's vertices carry momenta."""
-    max_rounds: int = Field(8, ge=1, le=1000)
+    max_rounds: int = Field(default=8, ge=1, le=1000)
     """The most template updates at the finest scale."""
-    tolerance: float = Field(0.01, gt=0, lt=1)
+    tolerance: float = Field(default=0.01, gt=0, lt=1)
     """The fit has converged when a round lowers the objective by less than this fraction."""
 
 
 class AtlasSettings(FshapeSettings):
-    bmo_margin_mm: float = Field(0.25, ge=0, le=1)
+    bmo_margin_mm: float = Field(default=0.25, ge=0, le=1)
     """How far outside the opening each eye's surface begins."""
-    outer_radius_mm: float = Field(2.6, ge=2, le=6)
+    outer_radius_mm: float = Field(default=2.6, ge=2, le=6)
     """Where it ends, measured from the opening's centroid."""
-    spokes: int = Field(105, ge=12, le=400)
+    spokes: int = Field(default=105, ge=12, le=400)
     """Vertices around the mesh."""
-    rings: int = Field(51, ge=4, le=200)
+    rings: int = Field(default=51, ge=4, le=200)
     """Vertices from its inner edge to its outer."""
-    max_training_eyes: int = Field(200, ge=2)
+    max_training_eyes: int = Field(default=200, ge=2)
     """A larger cohort is fitted on a fixed sample of this size, and the rest are projected."""
 
 
@@ -102,7 +102,5 @@ def _explain(error: Mapping[str, Any]) -> str:
     if error["type"] != "extra_forbidden":
         return f"  {place}: {error['msg']}."
     known = [name for name, value in Settings() if not isinstance(value, _Section)]
-    known += [
-        f"{name}.{key}" for name, value in Settings() if isinstance(value, _Section) for key, _ in value
-    ]
+    known += [f"{name}.{key}" for name, value in Settings() if isinstance(value, _Section) for key, _ in value]
     return f"  {place} is not a setting. {suggest(place, known)}"

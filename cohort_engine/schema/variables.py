@@ -22,9 +22,7 @@ _ON_TEMPLATE = ("vertex",)
 
 VARIABLES = {
     "image": Variable(("bscan", "depth", "ascan"), "uint8", "", "Grey levels; depth 0 is in the vitreous."),
-    "x_mm": Variable(
-        _MAP, "float32", "mm", "Position from the scan's centre, rightwards in the fundus view."
-    ),
+    "x_mm": Variable(_MAP, "float32", "mm", "Position from the scan's centre, rightwards in the fundus view."),
     "y_mm": Variable(_MAP, "float32", "mm", "Position from the scan's centre, towards superior."),
     "ilm": Variable(_MAP, "float32", "um", "Inner limiting membrane."),
     "rnfl_bottom": Variable(_MAP, "float32", "um", "Lower edge of the nerve fibre layer; NaN in the disc."),
@@ -34,9 +32,7 @@ VARIABLES = {
     "membrane_evidence": Variable(
         _MAP, "float32", "", "How clearly the outer retina is seen: about 1 if whole, 0 if absent."
     ),
-    "bmo_x_mm": Variable(
-        ("bmo_point",), "float32", "mm", "Bruch's membrane opening, in the frame of `x_mm`."
-    ),
+    "bmo_x_mm": Variable(("bmo_point",), "float32", "mm", "Bruch's membrane opening, in the frame of `x_mm`."),
     "bmo_y_mm": Variable(("bmo_point",), "float32", "mm", "The same in the frame of `y_mm`."),
     "bmo_z_um": Variable(("bmo_point",), "float32", "um", "Its depth, with `axial_shift_um` subtracted."),
     "vertices": Variable(("vertex", "xyz"), "float64", "mm", "A mesh: nasal, superior and anterior."),
@@ -55,9 +51,7 @@ def make_dataset(arrays: Mapping[str, Any], **attrs: Any) -> "xr.Dataset":
     variables = {}
     for name, array in arrays.items():
         dims, dtype, unit, meaning = VARIABLES[name]
-        variables[name] = xr.Variable(
-            dims, array.astype(dtype, copy=False), {"units": unit, "long_name": meaning}
-        )
+        variables[name] = xr.Variable(dims, array.astype(dtype, copy=False), {"units": unit, "long_name": meaning})
     return xr.Dataset(variables, attrs=attrs)
 
 

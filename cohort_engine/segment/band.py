@@ -21,9 +21,7 @@ class Target(NamedTuple):
     reward: NDArray
     stiffness: float
     span_um: tuple[float, float] | None = None
-    gap_um: tuple[float, float | None] | None = (
-        None  # Its least and greatest distance below the target before.
-    )
+    gap_um: tuple[float, float | None] | None = None  # Its least and greatest distance below the target before.
 
 
 @dataclass(frozen=True)
@@ -64,8 +62,7 @@ class Band:
         problem = self._problem(targets)
         samples = find_surfaces(problem, solver=self.settings.solver)
         return [
-            self.guide_um
-            + self.grid.expand(self.offsets_um[0] + self.step_um * _between_samples(target.reward, at))
+            self.guide_um + self.grid.expand(self.offsets_um[0] + self.step_um * _between_samples(target.reward, at))
             for target, at in zip(targets, samples, strict=True)
         ]
 
@@ -89,9 +86,7 @@ class Band:
 
 
 def _slab_weights(centres: NDArray, thickness: float, start: float, stop: float) -> NDArray:
-    overlap = np.maximum(
-        np.minimum(centres + thickness / 2, stop) - np.maximum(centres - thickness / 2, start), 0
-    )
+    overlap = np.maximum(np.minimum(centres + thickness / 2, stop) - np.maximum(centres - thickness / 2, start), 0)
     return overlap / overlap.sum()
 
 

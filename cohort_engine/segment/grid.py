@@ -80,9 +80,7 @@ class Grid:
 
     def _nearest(self, mask: NDArray[np.bool_]) -> tuple[NDArray, NDArray]:
         far = 1e6
-        distance, index = ndimage.distance_transform_edt(
-            ~mask, np.minimum(self.pitch_um, far), return_indices=True
-        )
+        distance, index = ndimage.distance_transform_edt(~mask, np.minimum(self.pitch_um, far), return_indices=True)
         return distance if mask.any() else np.full(mask.shape, far), index
 
 

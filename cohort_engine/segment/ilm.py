@@ -14,9 +14,7 @@ def find_ilm(volume: Volume, overview: Band) -> NDArray[np.float32]:
     # The wall of a cup can pass through hundreds of micrometres within one of the overview's columns.
     wide = volume.band(rough, (-200, 200), step_um=10, pitch_um=30)
     (close,) = wide.search(Target(_reward(wide, volume.noise, depth_um=35), stiffness, span_um=(-160, 160)))
-    narrow = volume.band(
-        volume.grid.blur(close - rough, 15) + rough, (-30, 30), step_um=3, pitch_um=20
-    ).blurred(15)
+    narrow = volume.band(volume.grid.blur(close - rough, 15) + rough, (-30, 30), step_um=3, pitch_um=20).blurred(15)
     (ilm,) = narrow.search(Target(narrow.rise(3), stiffness=0.35, span_um=(-15, 15)))
     return ilm
 

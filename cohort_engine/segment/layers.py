@@ -12,13 +12,7 @@ from cohort_engine.segment.opening import absence, opening_mask
 from cohort_engine.segment.outer import find_rpe_bottom, find_rpe_top, locate_membrane, membrane_evidence
 from cohort_engine.segment.rnfl import find_rnfl_bottom
 from cohort_engine.segment.spline import thin_plate
-from cohort_engine.segment.visibility import (
-    edge_contrast,
-    has_retina,
-    in_window,
-    near_evidence,
-    rests_on_tissue,
-)
+from cohort_engine.segment.visibility import edge_contrast, has_retina, in_window, near_evidence, rests_on_tissue
 from cohort_engine.segment.volume import Volume
 
 

@@ -32,9 +32,7 @@ def align_bscans(volume: Volume) -> NDArray[np.float32]:
     match = np.roll(fft.irfft((spectra[1:] * spectra[:-1].conj()).sum(axis=1), size), reach + 1, axis=1)
     peak = 1 + match[:, 1 : 2 * reach + 2].argmax(axis=1)
     before, at, after = (match[np.arange(n_bscans - 1), peak + side] for side in (-1, 0, 1))
-    jump = (
-        peak - (reach + 1) + np.clip((after - before) / (2 * np.maximum(2 * at - before - after, 1)), -1, 1)
-    )
+    jump = peak - (reach + 1) + np.clip((after - before) / (2 * np.maximum(2 * at - before - after, 1)), -1, 1)
     # A blink matches nothing, and must not throw the later B-scans out of the window.
     jump[at <= 0.25 * np.median(at)] = 0
     shift = np.concatenate([[0], np.cumsum(jump)]) * _STEP_UM

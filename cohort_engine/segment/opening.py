@@ -29,9 +29,7 @@ class Contour(NamedTuple):
     def mask(self, grid: Grid) -> NDArray[np.bool_]:
         across, along = (np.indices(grid.native_shape).T * grid.spacing_um - self.centre_um).T
         spokes = np.linspace(0, 2 * np.pi, self.radius_um.size, endpoint=False)
-        return np.hypot(across, along) < np.interp(
-            np.arctan2(across, along), spokes, self.radius_um, period=2 * np.pi
-        )
+        return np.hypot(across, along) < np.interp(np.arctan2(across, along), spokes, self.radius_um, period=2 * np.pi)
 
 
 def absence(evidence: NDArray) -> NDArray[np.float32]:
@@ -70,9 +68,7 @@ def trace_contour(grid: Grid, evidence: NDArray, *, max_radius_um: float) -> Con
     missing = absence(evidence)
     across, along = np.meshgrid(*(np.linspace(-1, 1, size) for size in missing.shape), indexing="ij")
     blobs = grid.blur(missing + 1, 400) * (1 - 0.3 * (across**2 + along**2))
-    contour = Contour(
-        np.array(np.unravel_index(blobs.argmax(), blobs.shape)) * grid.spacing_um, np.zeros(_N_SPOKES)
-    )
+    contour = Contour(np.array(np.unravel_index(blobs.argmax(), blobs.shape)) * grid.spacing_um, np.zeros(_N_SPOKES))
     radii = np.arange(_RADIAL_STEP_UM / 2, max_radius_um, _RADIAL_STEP_UM)
     smallest = round(_SMALLEST_RADIUS_UM / _RADIAL_STEP_UM)
     rules = [Step(0, 0, closed=True, penalty=Penalty.quadratic(25, reach=8))]

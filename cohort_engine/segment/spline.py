@@ -28,9 +28,7 @@ def _plane(grid: Grid, depth_um: NDArray, weight: NDArray) -> NDArray[np.float32
     over = None if grid.is_cube else 1
 
     def mean(values: NDArray) -> NDArray:
-        return (weight * values).sum(over, np.float64, keepdims=True) / weight.sum(
-            over, np.float64, keepdims=True
-        )
+        return (weight * values).sum(over, np.float64, keepdims=True) / weight.sum(over, np.float64, keepdims=True)
 
     plane = mean(depth_um) + np.zeros_like(depth_um)
     for axis in grid.axes:

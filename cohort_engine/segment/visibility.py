@@ -34,7 +34,7 @@ def rests_on_tissue(volume: Volume, ilm_um: NDArray) -> NDArray[np.bool_]:
 
 def _is_lit(volume: Volume, surface_um: NDArray, span_um: tuple[float, float]) -> NDArray[np.bool_]:
     band = volume.band(surface_um, span_um, step_um=30, pitch_um=30)
-    return band.grid.expand(band.grid.blur(band.values.max(axis=-1), 20)) > max(0.06, 2 * volume.noise)
+    return band.grid.expand(band.grid.blur(band.values.max(axis=-1), 20)) > max(0.06, 3.5 * volume.noise)
 
 
 def near_evidence(volume: Volume, present: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -39,8 +39,10 @@ class Volume:
 
         some = np.ascontiguousarray(ascans[:: max(len(ascans) // 24, 1)])
         step = 16 / row_um
-        layout = {"n_samples": max(int(image.shape[1] / step), 2), "bins": (1, grid.binned(60).bins[1])}
-        patches = imaging.sample_band(some, np.zeros(some.shape[:2]), step=step, outside=0, **layout)  # type: ignore[arg-type]
+        n_samples, bins = max(int(image.shape[1] / step), 2), (1, grid.binned(60).bins[1])
+        patches = imaging.sample_band(
+            some, np.zeros(some.shape[:2]), step=step, n_samples=n_samples, bins=bins, outside=0
+        )
         floor = float(np.median(np.percentile(patches, 15, axis=-1)))
         bright = max(float(np.percentile(patches.max(axis=-1), 60)), floor + 1)
         darker = patches[..., 1:] + patches[..., :-1] <= 2 * np.median(patches)
@@ -56,9 +58,7 @@ class Volume:
     def depth_um(self) -> float:
         return self.ascans.shape[2] * self.row_um
 
-    def band(
-        self, guide_um: ArrayLike, span_um: tuple[float, float], *, step_um: float, pitch_um: float
-    ) -> Band:
+    def band(self, guide_um: ArrayLike, span_um: tuple[float, float], *, step_um: float, pitch_um: float) -> Band:
         """The image flattened on a guide surface, from `span_um[0]` to `span_um[1]` below it."""
         grid = self.grid.binned(pitch_um)
         guide = np.broadcast_to(np.asarray(guide_um, np.float32), grid.native_shape)

@@ -46,22 +46,14 @@ class SimulatedScan(NamedTuple):
     truth: dict[str, NDArray]  # Surfaces, motion and the BMO, named and framed as the product's own.
 
 
-def scan_cube(
-    eye: Eye, acquisition: Acquisition, shape: tuple[int, int, int] = (200, 1024, 200)
-) -> SimulatedScan:
+def scan_cube(eye: Eye, acquisition: Acquisition, shape: tuple[int, int, int] = (200, 1024, 200)) -> SimulatedScan:
     """A 6 x 6 x 2 mm cube of `shape` = (B-scans, rows, A-scans)."""
-    return _scan(
-        eye, acquisition, shape, (6 / shape[2], 6 / shape[0]), speckle=23, drift_bscans=shape[0] / 25
-    )
+    return _scan(eye, acquisition, shape, (6 / shape[2], 6 / shape[0]), speckle=23, drift_bscans=shape[0] / 25)
 
 
-def scan_raster(
-    eye: Eye, acquisition: Acquisition, shape: tuple[int, int, int] = (5, 1024, 1024)
-) -> SimulatedScan:
+def scan_raster(eye: Eye, acquisition: Acquisition, shape: tuple[int, int, int] = (5, 1024, 1024)) -> SimulatedScan:
     """Horizontal lines, each the average of four sweeps."""
-    return _scan(
-        eye, acquisition, shape, (RASTER_LENGTH_MM / shape[2], RASTER_PITCH_MM), speckle=12, drift_bscans=0.1
-    )
+    return _scan(eye, acquisition, shape, (RASTER_LENGTH_MM / shape[2], RASTER_PITCH_MM), speckle=12, drift_bscans=0.1)
 
 
 def _scan(
@@ -83,9 +75,7 @@ def _scan(
     x, y = nasal_sign * right + acquisition.centre_mm[0], up + acquisition.centre_mm[1]
     layers = eye.layers(x, y)
 
-    drift = ndimage.gaussian_filter1d(rng.normal(size=n_bscans), drift_bscans) * np.sqrt(
-        max(3.5 * drift_bscans, 1)
-    )
+    drift = ndimage.gaussian_filter1d(rng.normal(size=n_bscans), drift_bscans) * np.sqrt(max(3.5 * drift_bscans, 1))
     motion = acquisition.motion_um * (drift + 0.12 * rng.normal(size=n_bscans))
     offset = acquisition.tilt_um_per_mm[0] * x + acquisition.tilt_um_per_mm[1] * y + motion[:, None]
     # The operator keeps the retina in the window, a little above its middle.
@@ -94,9 +84,7 @@ def _scan(
 
     row_um = WINDOW_UM / n_rows
     look = {"signal": acquisition.signal, "speckle": speckle}
-    image = render(
-        layers, x, y, offset, n_rows=n_rows, row_um=row_um, texture_seed=eye.texture_seed, rng=rng, **look
-    )
+    image = render(layers, x, y, offset, n_rows=n_rows, row_um=row_um, texture_seed=eye.texture_seed, rng=rng, **look)
     truth = {name: (getattr(layers, name) + offset).astype(np.float32) for name in SURFACES}
     for name in ("rnfl_bottom", "rpe_top"):
         truth[name][layers.outside_mm < 0] = np.nan

@@ -71,11 +71,7 @@ class Eye:
 
         # Fibres crowd together towards the disc, where their pattern evens out.
         pattern = 1 + (self._fibre_pattern(angle, radius) - 1) * _smoothstep(radius / 1.3)
-        crowding = (
-            CIRCLE_RADIUS_MM
-            * (1 + (1.05 / CIRCLE_RADIUS_MM) ** 6) ** (1 / 6)
-            / (radius**6 + 1.05**6) ** (1 / 6)
-        )
+        crowding = CIRCLE_RADIUS_MM * (1 + (1.05 / CIRCLE_RADIUS_MM) ** 6) ** (1 / 6) / (radius**6 + 1.05**6) ** (1 / 6)
         rnfl = self.rnfl_um * pattern * crowding + self.rnfl_swelling_um * swelling
         middle = (
             self.middle_um
@@ -118,9 +114,7 @@ class Eye:
         for start, bend, phase, size in self.vessels:
             course = start + bend * radius + 0.05 * np.sin(3.1 * radius + phase)
             aside_um = 1000 * (radius + 0.05) * ((angle - course + np.pi) % (2 * np.pi) - np.pi)
-            chord = np.maximum(
-                chord, 2 * np.sqrt(np.maximum((size * (1.1 - 0.07 * radius)) ** 2 - aside_um**2, 0))
-            )
+            chord = np.maximum(chord, 2 * np.sqrt(np.maximum((size * (1.1 - 0.07 * radius)) ** 2 - aside_um**2, 0)))
         return chord
 
 

@@ -22,13 +22,7 @@ _GRADE_MEANS = np.array(
     ]
 )
 _STANDARD_ERRORS = np.array(
-    [
-        [0.26, 9.50, 12.96],
-        [0.24, 5.35, 9.21],
-        [0.40, 14.95, 19.02],
-        [0.58, 34.47, 39.62],
-        [1.36, 74.10, 80.68],
-    ]
+    [[0.26, 9.50, 12.96], [0.24, 5.35, 9.21], [0.40, 14.95, 19.02], [0.58, 34.47, 39.62], [1.36, 74.10, 80.68]]
 )
 _EYES_IN_GRADE = np.array([5, 25, 28, 7, 5])
 _GRADE_SPREADS = (_STANDARD_ERRORS * np.sqrt(_EYES_IN_GRADE)[:, None])[[0, 1, 2, 3, 4, 4]]
@@ -49,10 +43,7 @@ def draw_eye(seed: int | list[int], condition: str = "healthy", *, grade: float 
         return eye
     loss = rng.uniform(0.05, 0.15) if condition == "suspect" else rng.uniform(0.22, 0.45)
     # Glaucoma takes the inferior-temporal bundle first.
-    defects = (
-        Bundle(rng.normal(-2.0, 0.1), 0.3, -1.4 * loss),
-        Bundle(rng.normal(2.0, 0.1), 0.3, -0.6 * loss),
-    )
+    defects = (Bundle(rng.normal(-2.0, 0.1), 0.3, -1.4 * loss), Bundle(rng.normal(2.0, 0.1), 0.3, -0.6 * loss))
     return replace(
         eye,
         rnfl_um=eye.rnfl_um * (1 - loss),
@@ -95,9 +86,7 @@ def _healthy_eye(rng: np.random.Generator) -> Eye:
 def _swell(eye: Eye, grade: float, *, size: float) -> Eye:
     """Size the eye to the grade's volume, pRNFL and pTR, `size` standard deviations from their means."""
     grades = np.arange(len(_GRADE_MEANS))
-    volume, prnfl, ptr = (
-        np.interp(grade, grades, column) for column in (_GRADE_MEANS + size * _GRADE_SPREADS).T
-    )
+    volume, prnfl, ptr = (np.interp(grade, grades, column) for column in (_GRADE_MEANS + size * _GRADE_SPREADS).T)
     rnfl = min(eye.rnfl_um, prnfl)
     middle = min(eye.middle_um, ptr - prnfl - OUTER_COMPLEX_UM)
     radius = np.interp(grade + 0.6 * size, grades, _SWELLING_RADIUS_MM)

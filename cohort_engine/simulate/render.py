@@ -107,7 +107,7 @@ def _render_bscan(
     texture: NDArray,
     grains: NDArray,
     grain_start: NDArray,
-    row_um: float,
+    row_um: np.float32,
     grey: NDArray,
     ascans: NDArray,
 ) -> None:

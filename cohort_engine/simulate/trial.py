@@ -37,9 +37,7 @@ class PlannedVisit(NamedTuple):
 def plan_trial(*, subjects: int, visits: int, seed: int) -> list[PlannedVisit]:
     """Both eyes of every subject at every visit. Adding subjects or visits changes no earlier scan."""
     if min(subjects, visits) < 1 or subjects * visits > _MAX_VISITS or seed < 0:
-        raise UsageError(
-            f"Give 1 or more subjects and visits, {_MAX_VISITS:,} in all at most, and a seed from 0."
-        )
+        raise UsageError(f"Give 1 or more subjects and visits, {_MAX_VISITS:,} in all at most, and a seed from 0.")
     planned = []
     for subject in range(subjects):
         rng = np.random.default_rng([seed, subject])
@@ -81,9 +79,7 @@ def write_visit(folder: Path, visit: PlannedVisit) -> tuple[list[Row], Row]:
         # Cirrus stores each B-scan turned by 180 degrees.
         (folder / path).write_bytes(scan.image[:, ::-1, ::-1].tobytes())
         np.savez(folder / "truth" / f"{scan_id}.npz", allow_pickle=False, **scan.truth)
-        spacing = (
-            {} if counter == 0 else {"spacing_x_um": scan.spacing_um[0], "spacing_y_um": scan.spacing_um[1]}
-        )
+        spacing = {} if counter == 0 else {"spacing_x_um": scan.spacing_um[0], "spacing_y_um": scan.spacing_um[1]}
         rows.append({"scan_id": scan_id, **labels, "path": path, **covariates, **spacing})
     return rows, {"scan_id": cube_id, "grade": visit.grade, **true_measures(eye, acquisition.centre_mm)}
 

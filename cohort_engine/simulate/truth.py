@@ -7,9 +7,7 @@ from cohort_engine.simulate.anatomy import CIRCLE_RADIUS_MM, Eye
 _QUADRANTS = ("nasal", "superior", "temporal", "inferior")
 
 
-def true_onh_volume_mm3(
-    eye: Eye, centre_mm: tuple[float, float] = (0.0, 0.0), *, samples: int = 240
-) -> float:
+def true_onh_volume_mm3(eye: Eye, centre_mm: tuple[float, float] = (0.0, 0.0), *, samples: int = 240) -> float:
     along = (np.arange(samples) + 0.5) * 6 / samples - 3
     layers = eye.layers(*np.meshgrid(along + centre_mm[0], along + centre_mm[1]))
     return float(np.maximum(layers.rpe_bottom - layers.ilm, 0).mean() * 36 / 1000)

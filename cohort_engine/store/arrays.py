@@ -42,6 +42,4 @@ def open_checked(root: Path, record: Record, *, chunked: bool) -> xr.Dataset:
         if not is_whole or (path.suffix == ".json" and files.sha256(path.read_bytes()) != entry["sha256"]):
             raise files.damaged(f"{record.folder}/{name}")
     chunks: dict[str, int] | None = {} if chunked else None
-    return xr.open_dataset(
-        root / str(record.folder), engine="zarr", chunks=chunks, consolidated=False, zarr_format=3
-    )
+    return xr.open_dataset(root / str(record.folder), engine="zarr", chunks=chunks, consolidated=False, zarr_format=3)

@@ -27,9 +27,7 @@ def write_attempt(root: Path, stem: str, contents: Mapping[str, bytes]) -> tuple
         for path, content in zip(paths, contents.values(), strict=True):
             _write_durably(path, content)
         _sync_folders(root, paths)
-    return attempt, {
-        name: FileEntry(size=len(content), sha256=sha256(content)) for name, content in contents.items()
-    }
+    return attempt, {name: FileEntry(size=len(content), sha256=sha256(content)) for name, content in contents.items()}
 
 
 def publish(root: Path, name: str, document: Any) -> bool:

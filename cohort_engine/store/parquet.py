@@ -38,6 +38,6 @@ def select(snapshot: Snapshot, sql: str, parameters: Sequence[Any] = ()) -> pa.T
             for name in names:
                 if name in sql.lower() or "tables" in sql.lower():
                     connection.register(name, read_table(snapshot, name))
-            return connection.execute(sql, list(parameters)).to_arrow_table()
+            return connection.sql(sql, params=list(parameters) or None).to_arrow_table()
     except duckdb.Error as error:
         raise UsageError(f"{error}\nThe tables are: {', '.join(names)}.") from None

@@ -35,14 +35,13 @@ class Store:
         marker = files.read_document(self.root, _MARKER)
         if marker is None:
             if self.root.is_file() or any(not p.name.startswith(".") for p in self.root.glob("*")):
-                raise UsageError(
-                    f"{self.root} is not a store, and is not empty. Name a store or a new folder."
-                )
+                raise UsageError(f"{self.root} is not a store, and is not empty. Name a store or a new folder.")
             return False
         if marker["format_version"] > FORMAT_VERSION:
             raise UsageError(
-                f"{self.root} has format version {marker['format_version']}, from cohort_engine {marker['created_by']}. "
-                f"This is {__version__}, which reads up to format {FORMAT_VERSION}. Upgrade cohort_engine."
+                f"{self.root} has format version {marker['format_version']}, "
+                f"from cohort_engine {marker['created_by']}. This is {__version__}, "
+                f"which reads up to format {FORMAT_VERSION}. Upgrade cohort_engine."
             )
         return True
 

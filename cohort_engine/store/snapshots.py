@@ -32,9 +32,7 @@ class Series:
     name: str
 
     def latest(self) -> Snapshot | None:
-        number = max(
-            (int(path.stem) for path in (self.root / self.name).glob("[0-9]" * 8 + ".json")), default=0
-        )
+        number = max((int(path.stem) for path in (self.root / self.name).glob("[0-9]" * 8 + ".json")), default=0)
         document = files.read_document(self.root, self._stem(number) + ".json")
         return None if document is None else Snapshot(self.root, number, **document)
 

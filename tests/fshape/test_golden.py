@@ -90,13 +90,8 @@ def test_signal_norm():
 @both_precisions
 def test_matching_energy(dtype):
     data = golden("matching")
-    source, observed = (
-        FShape(data["x"], data["faces"], data["f"]),
-        FShape(data["y"], data["target_faces"], data["g"]),
-    )
-    energy = eye_energy(
-        data, dtype, source, observed, SignalNorm.on(source, lumped=False), data["p"], data["zeta"]
-    )
+    source, observed = (FShape(data["x"], data["faces"], data["f"]), FShape(data["y"], data["target_faces"], data["g"]))
+    energy = eye_energy(data, dtype, source, observed, SignalNorm.on(source, lumped=False), data["p"], data["zeta"])
     assert_close(energy.total, data["energy"], TOLERANCE[dtype])
     assert_close([energy.kinetic, energy.residual_norm2], data["terms"][:2], TOLERANCE[dtype])
     assert_close(energy.by_momenta, data["grad_p_exact"], TOLERANCE[dtype])
@@ -117,9 +112,7 @@ def test_atlas_objective(dtype, norm_on_template):
         by_vertices = 0
         for eye in (1, 2):
             observed = FShape(data[f"y{eye}"], data[f"faces{eye}"], data[f"g{eye}"])
-            energies.append(
-                eye_energy(data, dtype, template, observed, norm, data["p"][eye], data["zeta"][eye])
-            )
+            energies.append(eye_energy(data, dtype, template, observed, norm, data["p"][eye], data["zeta"][eye]))
             by_norm = norm.by_vertices(vertices, data["zeta"][eye]) / (2 * data["gammas"][1] ** 2)
             by_vertices += energies[-1].by_vertices + norm_on_template * by_norm
         return sum(e.total for e in energies), by_vertices, sum(e.by_signal for e in energies)
@@ -128,9 +121,7 @@ def test_atlas_objective(dtype, norm_on_template):
     whole = transport.energy(data["p"][0], data["zeta"][0], eyes_term)
     slope = sum(
         (energy.by_momenta * along_p).sum() + energy.by_residual @ along_zeta
-        for energy, along_p, along_zeta in zip(
-            [whole, *energies], data["dir_p"], data["dir_zeta"], strict=True
-        )
+        for energy, along_p, along_zeta in zip([whole, *energies], data["dir_p"], data["dir_zeta"], strict=True)
     )
     assert_close(whole.total, data["J"][norm_on_template], TOLERANCE[dtype])
     # The reference slope is a finite difference, itself good to 1.1e-11.

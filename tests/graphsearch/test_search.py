@@ -110,9 +110,7 @@ def test_matches_pymaxflow(features, n_surfaces, grid):
     assert n_feasible >= 3
 
 
-@pytest.mark.parametrize(
-    ("n_surfaces", "grid", "n_labels"), [(1, (5,), 5), (2, (3,), 4), (2, (2, 2), 3), (1, (3,), 1)]
-)
+@pytest.mark.parametrize(("n_surfaces", "grid", "n_labels"), [(1, (5,), 5), (2, (3,), 4), (2, (2, 2), 3), (1, (3,), 1)])
 def test_matches_brute_force(n_surfaces, grid, n_labels):
     shape = (n_surfaces, *grid)
     every = np.array(list(itertools.product(range(n_labels), repeat=int(np.prod(shape))))).reshape(-1, *shape)
@@ -131,9 +129,7 @@ def test_penalties_have_the_values_they_claim():
     np.testing.assert_array_equal(Penalty.quadratic(3, reach=5)(h), 3 * h**2)
     np.testing.assert_array_equal(Penalty.linear(2, free=1)(h), 2 * np.maximum(abs(h) - 1, 0))
     for values in ([9, 4, 2, 2, 7], [1, 2, 4, 8, 16], [9, 5, 2, 1, 0]):
-        np.testing.assert_array_equal(
-            Penalty.from_values(values, first=-1)(np.arange(-1, 4)) + min(values), values
-        )
+        np.testing.assert_array_equal(Penalty.from_values(values, first=-1)(np.arange(-1, 4)) + min(values), values)
     with pytest.raises(ValueError, match="convex"):
         Penalty.from_values([0, 2, 3], first=0)
 
@@ -148,8 +144,7 @@ def test_region_costs_alone_find_a_bright_layer():
 def test_a_closed_surface_cannot_spiral():
     costs = np.abs(np.arange(8) - np.arange(8)[:, None])[None]
     open_ended, closed = (
-        find_surfaces(SurfaceProblem(costs, [Step(0, 0, closed=closed, low=-1, high=1)]))[0]
-        for closed in (False, True)
+        find_surfaces(SurfaceProblem(costs, [Step(0, 0, closed=closed, low=-1, high=1)]))[0] for closed in (False, True)
     )
     assert open_ended.tolist() == list(range(8))
     assert abs(closed[0] - closed[-1]) <= 1

@@ -14,13 +14,7 @@ def to_ascans(image: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 def sample_band(
-    ascans: NDArray[np.uint8],
-    top: NDArray,
-    *,
-    step: float,
-    n_samples: int,
-    bins: tuple[int, int],
-    outside: float,
+    ascans: NDArray[np.uint8], top: NDArray, *, step: float, n_samples: int, bins: tuple[int, int], outside: float
 ) -> NDArray[np.float32]:
     """Mean grey levels in `n_samples` slabs, each `step` rows thick, from row `top` of every A-scan down.
 

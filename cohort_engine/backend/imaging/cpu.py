@@ -24,10 +24,10 @@ def transpose_bscans(image: NDArray, ascans: NDArray) -> None:
 def sample_band(
     ascans: NDArray,
     top: NDArray,
-    step: float,
+    step: np.float32,
     bscans_per_bin: int,
     ascans_per_bin: int,
-    outside: float,
+    outside: np.float32,
     running: NDArray,
     edges: NDArray,
     band: NDArray,
@@ -50,9 +50,7 @@ def sample_band(
                 inside = min(max(position, np.float32(0)), np.float32(rows.size))
                 whole = np.uint32(inside)
                 before, after = np.float32(running[whole]), np.float32(running[whole + np.uint32(1)])
-                edges[edge] = (
-                    before + (inside - np.float32(whole)) * (after - before) + (position - inside) * outside
-                )
+                edges[edge] = before + (inside - np.float32(whole)) * (after - before) + (position - inside) * outside
             bin_x = ascan // ascans_per_bin
             width = min(ascans_per_bin, n_ascans - bin_x * ascans_per_bin)
             weight, out = np.float32(1) / (step * np.float32(width * height)), band[bin_y, bin_x]
@@ -83,7 +81,5 @@ def correlate_middle(values: NDArray, taps: NDArray, filtered: NDArray) -> None:
         for index in range(length):
             for tap in range(taps.size):
                 _add_scaled(
-                    filtered[outer, index],
-                    taps[tap],
-                    values[outer, min(max(index + tap - reach, 0), length - 1)],
+                    filtered[outer, index], taps[tap], values[outer, min(max(index + tap - reach, 0), length - 1)]
                 )

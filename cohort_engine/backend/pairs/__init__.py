@@ -28,9 +28,7 @@ def hamiltonian(state: NDArray, scales: Sequence[float], n_controls: int) -> NDA
     return _from_blocks(rate, len(state))
 
 
-def hamiltonian_adjoint(
-    state: NDArray, weights: NDArray, scales: Sequence[float], n_controls: int
-) -> NDArray:
+def hamiltonian_adjoint(state: NDArray, weights: NDArray, scales: Sequence[float], n_controls: int) -> NDArray:
     """The gradient of `sum(weights * hamiltonian(state))`, in all positions and the controls' momenta."""
     blocks = _to_blocks(state)
     gradient = _aligned_zeros(blocks.shape, blocks.dtype)
@@ -46,9 +44,7 @@ def varifold_sums(faces: NDArray, others: NDArray, normal_kernel: str, sigma_nor
     blocks, other_blocks = _to_blocks(faces), _to_blocks(others.astype(faces.dtype, copy=False))
     sums = _aligned_zeros(blocks.shape, blocks.dtype)
     kernel = NORMAL_KERNELS.index(normal_kernel), 2 / sigma_normal**2
-    cpu.varifold(
-        blocks, _boxes(faces), other_blocks, _boxes(others), _NEGLIGIBLE_EXPONENT[faces.dtype], *kernel, sums
-    )
+    cpu.varifold(blocks, _boxes(faces), other_blocks, _boxes(others), _NEGLIGIBLE_EXPONENT[faces.dtype], *kernel, sums)
     return _from_blocks(sums, len(faces))
 
 

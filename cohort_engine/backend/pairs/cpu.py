@@ -81,9 +81,7 @@ def hamiltonian(state: NDArray, n_controls: int, rates: tuple, halving: bool, ou
 
 
 @kernel
-def adjoint(
-    state: NDArray, weights: NDArray, n_controls: int, rates: tuple, halving: bool, out: NDArray
-) -> None:
+def adjoint(state: NDArray, weights: NDArray, n_controls: int, rates: tuple, halving: bool, out: NDArray) -> None:
     """From fields (x, p) and weights (a, b) to the gradient of `a . dx/dt + b . dp/dt` in (x, p)."""
     for tile in range(0, len(state), _TILE_BLOCKS):
         end = min(tile + _TILE_BLOCKS, len(state))
@@ -147,10 +145,7 @@ def varifold(
                 alignment, slope = normal_kernel(dot(normal, other_normal), kind, sharpness)
                 weight = nearness * alignment
                 by_centre, by_signal = plus_scaled(by_centre, weight, apart), by_signal + weight * unlike
-                by_normal, subtotal = (
-                    plus_scaled(by_normal, nearness * slope, other_normal),
-                    subtotal + weight,
-                )
+                by_normal, subtotal = (plus_scaled(by_normal, nearness * slope, other_normal), subtotal + weight)
             summed = summed + subtotal
         _store_vectors(out, block, 0, by_centre)
         store(out, _start(out, block, 3), by_signal)

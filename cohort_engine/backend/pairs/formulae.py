@@ -58,9 +58,7 @@ def gaussian_sums(distance2: Number, rates: tuple, halving: bool) -> tuple[Numbe
 
 
 @helper
-def hamiltonian_pair(
-    apart: Vector, p: Vector, other_p: Vector, rates: tuple, halving: bool
-) -> tuple[Number, Number]:
+def hamiltonian_pair(apart: Vector, p: Vector, other_p: Vector, rates: tuple, halving: bool) -> tuple[Number, Number]:
     """The kernel K, and the force f: this point gains velocity `K * other_p` and momentum `f * apart`."""
     value, slope, _ = gaussian_sums(dot(apart, apart), rates, halving)
     return value, slope * dot(p, other_p)
@@ -68,14 +66,7 @@ def hamiltonian_pair(
 
 @helper
 def adjoint_pair(
-    apart: Vector,
-    p: Vector,
-    a: Vector,
-    other_p: Vector,
-    other_a: Vector,
-    b_apart: Vector,
-    rates: tuple,
-    halving: bool,
+    apart: Vector, p: Vector, a: Vector, other_p: Vector, other_a: Vector, b_apart: Vector, rates: tuple, halving: bool
 ) -> tuple[Number, Number, Vector]:
     """With weights a on velocity and b on force: K, a factor s, and the gradient in this point's position.
 

@@ -35,9 +35,7 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> 
     if isinstance(kind, Lanes):
         return value
     blank = ir.Constant(context.get_value_type(lanes), None)
-    first = builder.insert_element(
-        blank, context.cast(builder, value, kind, lanes.element), ir.IntType(32)(0)
-    )
+    first = builder.insert_element(blank, context.cast(builder, value, kind, lanes.element), ir.IntType(32)(0))
     return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None))
 
 
@@ -55,11 +53,7 @@ def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             return emit(
-                builder,
-                *(
-                    _spread(context, builder, *pair, lanes)
-                    for pair in zip(values, signature.args, strict=True)
-                ),
+                builder, *(_spread(context, builder, *pair, lanes) for pair in zip(values, signature.args, strict=True))
             )
 
         return lanes(left, right), generate
@@ -68,9 +62,7 @@ def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
 
 
 def _register(operation: Any, instruction: str) -> None:
-    compiled = _binary(
-        lambda builder, left, right: getattr(builder, instruction)(left, right, flags=("contract",))
-    )
+    compiled = _binary(lambda builder, left, right: getattr(builder, instruction)(left, right, flags=("contract",)))
 
     @overload(operation, strict=False, jit_options={"forceinline": True, "_nrt": False})
     def choose(left: Any, right: Any) -> Any:

@@ -9,9 +9,7 @@ from cohort_engine.schema.variables import join_datasets
 
 def step(bmo: Step, settings: MeasureSettings, raster: Step | None = None) -> Step:
     """`raster` is this same stage's step for a cube's partner."""
-    return Step(
-        STAGE, settings.model_dump(), {**bmo.inputs, "bmo": bmo} | ({"raster": raster} if raster else {})
-    )
+    return Step(STAGE, settings.model_dump(), {**bmo.inputs, "bmo": bmo} | ({"raster": raster} if raster else {}))
 
 
 def compute(step: Step, inputs: Mapping[str, Result]) -> Result:

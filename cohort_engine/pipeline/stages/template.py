@@ -42,9 +42,7 @@ def fit(step: Step, results: Results, training: list[Record], driver: Driver) ->
             settings,
             lambda sigma_g, objective: advance(note=f"objective {objective:.4g} at σ_g {sigma_g:g}"),
         )
-    return Result(
-        fshape.to_dataset(fitted.template), {"objective": fitted.objective, "converged": fitted.converged}
-    )
+    return Result(fshape.to_dataset(fitted.template), {"objective": fitted.objective, "converged": fitted.converged})
 
 
 def _load(results: Results, record: Record) -> "FShape":

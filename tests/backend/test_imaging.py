@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from cohort_engine.backend import imaging
+
+
+def test_to_ascans_transposes():
+    image = np.random.default_rng(0).integers(256, size=(3, 70, 41), dtype=np.uint8)
+    np.testing.assert_array_equal(imaging.to_ascans(image), image.transpose(0, 2, 1))
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_correlate_matches_scipy(axis):
+    rng = np.random.default_rng(axis)
+    values, taps = rng.normal(size=(4, 9, 17)), rng.normal(size=7)
+    expected = ndimage.correlate1d(values, taps, axis, mode="nearest")
+    np.testing.assert_allclose(imaging.correlate(values, taps, axis), expected, atol=1e-5)
+
+
+def test_sample_band_averages_slabs_and_bins_even_beyond_the_window():
+    rng = np.random.default_rng(0)
+    ascans = rng.integers(256, size=(5, 7, 30), dtype=np.uint8)
+    quarter_rows = rng.integers(-160, 160, size=(5, 7))
+    band = imaging.sample_band(ascans, quarter_rows / 4, step=2.5, n_samples=6, bins=(2, 3), outside=11)
+    fine = np.pad(np.repeat(ascans, 4, axis=2), [(0, 0), (0, 0), (200, 200)], constant_values=11)
+    slabs = np.take_along_axis(fine, 200 + quarter_rows[..., None] + np.arange(60), 2).reshape(5, 7, 6, 10).mean(-1)
+    expected = [[slabs[y : y + 2, x : x + 3].mean(axis=(0, 1)) for x in (0, 3, 6)] for y in (0, 2, 4)]
+    np.testing.assert_allclose(band, expected, atol=1e-3)

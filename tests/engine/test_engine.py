@@ -1,0 +1,84 @@
+import os
+import signal
+from functools import partial
+
+import psutil
+import pytest
+
+from cohort_engine import ScanError, UsageError
+from cohort_engine.engine.cluster import Workers
+from cohort_engine.engine.driver import Driver
+from cohort_engine.engine.ledger import Ledger
+from cohort_engine.engine.mapreduce import DaskMapReduce
+from cohort_engine.engine.steps import Result, Stage, Step
+from cohort_engine.schema.mapreduce import SerialMapReduce
+from cohort_engine.store import Results
+
+
+def make_stage():
+    def compute(step, inputs):
+        action = step.parameters.get("action")
+        if action == "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if action:
+            raise ScanError("unreadable") if action == "refuse" else KeyError("/secret/path")
+        return Result(values={"sum": step.parameters["n"] + sum(result.values["sum"] for result in inputs.values())})
+
+    return Stage("add", 1, compute)
+
+
+def test_a_key_follows_version_parameters_and_inputs_but_nothing_private():
+    stage = make_stage()
+    base = Step(stage, {"n": 1, "m": 2})
+    assert base.key == Step(stage, {"m": 2, "n": 1}, private="path").key
+    changed = [
+        Step(stage._replace(version=2), base.parameters),
+        Step(stage, {"n": 1}),
+        Step(stage, base.parameters, {"a": base}),
+    ]
+    assert len({step.key for step in [base, *changed]}) == 4
+    assert len({Step(stage, {}, {"a": step}).key for step in changed}) == 3
+
+
+def test_each_kind_of_failure_stays_with_its_own_unit(client, tmp_path):
+    stage, actions = make_stage(), {3: "crash", 7: "refuse", 11: "bug"}
+    firsts = [Step(stage, {"n": n, "action": actions.get(n)}) for n in range(20)]
+    seconds = [Step(stage, {"n": 100}, {"first": first}) for first in firsts]
+    ledger = Ledger(Results(tmp_path))
+    units = [[[first, second]] for first, second in zip(firsts, seconds, strict=True)]
+    Driver(Workers(client), show_progress=False).run_steps(ledger, lambda: units, title="test")
+    assert {n for n, step in enumerate(seconds) if ledger.failure(step)} == set(actions)
+    assert all(ledger.record(seconds[n]).values["sum"] == 100 + n for n in range(20) if n not in actions)
+    assert "crashed" in ledger.failure(seconds[3])
+    assert "KeyError" in ledger.failure(seconds[11])
+    assert "secret" not in ledger.failure(seconds[11])
+    # Only a failure that is sure to recur is remembered.
+    assert [n for n, step in enumerate(firsts) if Ledger(Results(tmp_path)).is_due(step)] == [3, 11]
+
+
+def test_a_reduction_survives_a_lost_worker(client, tmp_path):
+    def grow(item, shared):
+        factor, marker = shared
+        if marker and item > 30 and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return item * factor, {"total": item * factor}
+
+    distributed, serial = (DaskMapReduce(client, [partial(int, n) for n in range(70)]), SerialMapReduce(range(70)))
+    for factor, marker in [(2, None), (3, tmp_path / "killed"), (5, None)]:
+        assert distributed.sweep(grow, (factor, marker)) == serial.sweep(grow, (factor, None))
+    assert (tmp_path / "killed").exists()
+
+
+def test_the_local_cluster_listens_only_on_loopback(client):
+    client.wait_for_workers(2)
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    assert {link.laddr.ip for one in family for link in one.net_connections() if link.status == "LISTEN"} == {
+        "127.0.0.1"
+    }
+
+
+@pytest.mark.parametrize("arguments", [("locl", None), (None, 0), ("tcp://127.0.0.1:1", 2)])
+def test_wrong_clusters_are_refused(arguments):
+    with pytest.raises(UsageError):
+        Workers(*arguments)
