@@ -12,8 +12,8 @@ from cohort_engine.measure import regions
 from cohort_engine.measure.quality import judge
 from cohort_engine.measure.regions import Region
 from cohort_engine.measure.retina import Retina, Unmeasurable
-from cohort_engine.schema.columns import MEASURES, QUADRANTS
-from cohort_engine.schema.settings import MeasureSettings
+from cohort_engine.schema.disc import MEASURES, QUADRANTS
+from cohort_engine.schema.disc_settings import MeasureSettings
 
 Recipes = dict[str, Callable[[], float]]
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cohort_engine.measure.retina import Retina, Unmeasurable, cell_edges
-from cohort_engine.schema.columns import QUADRANTS
+from cohort_engine.schema.disc import QUADRANTS
 
 FIELD_MM = 6.0
 _ANGLES = np.radians(np.arange(720) / 2 + 0.25)

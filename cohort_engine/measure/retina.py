@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import interpolate, ndimage
 
 from cohort_engine.schema.geometry import polygon_area, polygon_centroid
-from cohort_engine.schema.variables import SURFACES
+from cohort_engine.schema.layers import SURFACES
 
 
 class Unmeasurable(Exception):

@@ -10,6 +10,7 @@ from cohort_engine.engine.steps import Step, Stored
 from cohort_engine.pipeline.registry import LABELS, Entry, Registry
 from cohort_engine.pipeline.stages import atlas, bmo, fshape, ingest, measure, segment, template
 from cohort_engine.readers import cirrus
+from cohort_engine.schema import inputs
 from cohort_engine.schema.errors import StoreError
 from cohort_engine.schema.settings import AtlasSettings
 from cohort_engine.store import Record
@@ -90,7 +91,7 @@ class Plan:
             scan.steps["bmo"] = bmo.step(scan.steps["segment"], self.settings.bmo)
             scan.steps["measure"] = measure.step(scan.steps["bmo"], self.settings.measure)
             read = self.values(scan, "ingest") or {}
-            scan.facts |= {name: read[name] for name in ("eye", "pattern") if name in read}
+            scan.facts |= {name: read[name] for name in ("eye", "pattern", *inputs.COLUMNS) if name in read}
             scan.facts.setdefault("device", read.get("device"))
         return scan
 

@@ -9,11 +9,11 @@ from pydantic import BaseModel
 
 from cohort_engine.readers.manifest import ManifestRow
 from cohort_engine.schema.errors import StoreError, UsageError
+from cohort_engine.schema.inputs import PATH_FIELDS
 from cohort_engine.schema.settings import Settings
 from cohort_engine.store import Snapshot, Store
 
 _FILE = "registry.json"
-_PATH_FIELDS = ("path", "geometry")
 LABELS = ("subject", "eye", "visit")
 
 
@@ -59,7 +59,7 @@ class Registry(BaseModel):
                     "another subject, eye or visit. Give it a `scan_id`, so that it does not replace that scan."
                 )
             for name in changed:
-                values = (None, None) if name in _PATH_FIELDS else (before.get(name), after[name])
+                values = (None, None) if name in ("path", *PATH_FIELDS) else (before.get(name), after[name])
                 self._log(row.scan_id, "updated", name, *(None if value is None else str(value) for value in values))
             entry.fields |= row.fields
             if "path" in changed:

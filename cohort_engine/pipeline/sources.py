@@ -21,7 +21,7 @@ def touched_sources(registry: Registry) -> tuple[list[Listing], dict[Listing, So
             continue
         try:
             with reading_source():
-                if source_stamp(Path(entry.path)) != entry.source.stamp:
+                if source_stamp(Path(entry.path), entry.fields) != entry.source.stamp:
                     touched.append((scan_id, entry.path))
         except SourceUnavailableError as error:
             # A scan that was read once outlives its file.
@@ -32,7 +32,8 @@ def touched_sources(registry: Registry) -> tuple[list[Listing], dict[Listing, So
 
 def refresh_sources(store: Store, registry: Registry, driver: Driver) -> Registry:
     touched, seen = touched_sources(registry)
-    batches = [touched[start : start + _FILES_IN_A_TASK] for start in range(0, len(touched), _FILES_IN_A_TASK)]
+    files = [(scan_id, path, registry.scans[scan_id].fields) for scan_id, path in touched]
+    batches = [files[start : start + _FILES_IN_A_TASK] for start in range(0, len(files), _FILES_IN_A_TASK)]
 
     def note(latest: Registry) -> None:
         for (scan_id, path), source in sorted(seen.items()):
@@ -41,18 +42,18 @@ def refresh_sources(store: Store, registry: Registry, driver: Driver) -> Registr
     try:
         for batch, sources in driver.map(_inspect, batches, title="check files", size=len):
             crashed = [Source(problem="A worker died while reading the file. Run again.")] * len(batch)
-            seen |= zip(batch, sources or crashed, strict=True)
+            seen |= zip((file[:2] for file in batch), sources or crashed, strict=True)
     finally:
         registry = update_registry(store, note) if seen else registry
     return registry
 
 
-def _inspect(batch: list[Listing]) -> list[Source]:
+def _inspect(batch: list[tuple[str, str, dict]]) -> list[Source]:
     sources = []
-    for _, path in batch:
+    for _, path, fields in batch:
         try:
             with reading_source():
-                sources.append(Source(stamp=source_stamp(Path(path)), digest=source_digest(Path(path))))
+                sources.append(Source(stamp=source_stamp(Path(path), fields), digest=source_digest(Path(path), fields)))
         except SourceUnavailableError as error:
             sources.append(Source(problem=str(error)))
     return sources

@@ -10,7 +10,9 @@ from cohort_engine.pipeline.plan import Plan
 from cohort_engine.pipeline.registry import load_registry
 from cohort_engine.pipeline.training import atlas_id
 from cohort_engine.readers.sheet import type_column
-from cohort_engine.schema.columns import MANIFEST, TABLES
+from cohort_engine.schema import inputs
+from cohort_engine.schema.columns import TABLES
+from cohort_engine.schema.inputs import MANIFEST
 from cohort_engine.store import Record, Store
 from cohort_engine.store.parquet import SUFFIX, encode_table, read_table
 
@@ -45,7 +47,9 @@ def _rows(plan: Plan) -> dict[str, list[Row]]:
     if plan.model:
         rows["results"].append(_provenance(None, plan.model))
     for scan_id, scan in sorted(plan.scans.items()):
-        keys = {"scan_id": scan_id} | {name: value for name, value in scan.facts.items() if name in MANIFEST}
+        keys = {"scan_id": scan_id} | {
+            name: value for name, value in scan.facts.items() if name in MANIFEST or name in inputs.COLUMNS
+        }
         status, reason = plan.state(scan)
         links = {"paired_scan_id": scan.partner, "same_pixels_as": scan.same_pixels_as}
         rows["scans"].append(

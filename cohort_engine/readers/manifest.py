@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cohort_engine.readers.sheet import parse_number, read_sheet
-from cohort_engine.schema.columns import MANIFEST, TABLES
+from cohort_engine.schema.columns import TABLES
 from cohort_engine.schema.errors import UsageError
-from cohort_engine.schema.variables import PATTERNS
+from cohort_engine.schema.inputs import MANIFEST, PATTERNS
 
 _EYES = {**dict.fromkeys(("od", "r", "right"), "OD"), **dict.fromkeys(("os", "l", "left"), "OS")}
 _CHOICES = {

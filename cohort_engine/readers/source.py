@@ -1,9 +1,10 @@
 """Recognising a scan's file again: cheaply by size and time, and surely by content."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from cohort_engine.readers import cirrus, pictures
 from cohort_engine.schema.errors import SourceUnavailableError
@@ -24,7 +25,7 @@ def _files(path: Path) -> list[Path]:
     return pictures.pictures_in(path) if path.is_dir() else [path]
 
 
-def source_stamp(path: Path) -> str:
+def source_stamp(path: Path, fields: Mapping[str, Any]) -> str:
     """Changes whenever the file is rewritten. It reads no pixels."""
     states = [
         (file.name, (state := file.stat()).st_size, state.st_mtime_ns, state.st_ctime_ns) for file in _files(path)
@@ -32,7 +33,7 @@ def source_stamp(path: Path) -> str:
     return hashlib.sha256(ascii(states).encode()).hexdigest()[:32]
 
 
-def source_digest(path: Path) -> str:
+def source_digest(path: Path, fields: Mapping[str, Any]) -> str:
     """Of all that a reader sees: the bytes, and whatever it takes from names."""
     is_folder, suffix = path.is_dir(), path.suffix.lower()
     digest = hashlib.sha256(ascii(cirrus.describe_name(path) if suffix == ".img" else is_folder or suffix).encode())

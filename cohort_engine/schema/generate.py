@@ -7,7 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from cohort_engine.schema.columns import MANIFEST, TABLES, Column
+from cohort_engine.schema.columns import TABLES
+from cohort_engine.schema.inputs import MANIFEST
+from cohort_engine.schema.kinds import Column
 from cohort_engine.schema.settings import Settings
 from cohort_engine.schema.variables import VARIABLES
 

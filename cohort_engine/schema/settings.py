@@ -3,40 +3,19 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
+from cohort_engine.schema.disc_settings import BmoSettings, MeasureSettings
 from cohort_engine.schema.errors import UsageError, suggest
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
-
-
-class SegmentSettings(_Section):
-    solver: Literal["implicit", "pymaxflow"] = "implicit"
-    """The minimum-cut solver. Both give the same surfaces; `pymaxflow` is the slow reference."""
-    stiffness: float = Field(default=1.0, ge=0.1, le=10)
-    """Scales every smoothness prior. Higher values give smoother surfaces."""
-
-
-class BmoSettings(_Section):
-    max_radius_mm: float = Field(default=1.6, ge=0.8, le=3)
-    """The furthest that the opening's edge may lie from its centre."""
-
-
-class MeasureSettings(_Section):
-    circle_diameter_mm: float = Field(default=3.46, ge=2, le=6)
-    """The peripapillary circle in cubes. A circle scan is measured on its own circle."""
-    max_gap_fraction: float = Field(default=0.05, ge=0, le=0.5)
-    """The unmeasured share of a region that is interpolated. With more, its measure is NULL."""
-
+from cohort_engine.schema.layer_settings import SegmentSettings
+from cohort_engine.schema.section import Section
 
 _Scale = Annotated[float, Field(ge=0.001, le=100)]
 
 
-class FshapeSettings(_Section):
+class FshapeSettings(Section):
     """The model and its optimiser. The scales are those of Lee et al. 2017."""
 
     deformation_scales_mm: tuple[_Scale, ...] = Field(default=(2.4, 1.2, 0.6, 0.3), min_length=1, max_length=8)
@@ -72,7 +51,7 @@ class AtlasSettings(FshapeSettings):
     """A larger cohort is fitted on a fixed sample of this size, and the rest are projected."""
 
 
-class Settings(_Section):
+class Settings(Section):
     visit_order: tuple[str, ...] = ()
     """Visit names from first to last, for manifests that have no `days`."""
     segment: SegmentSettings = SegmentSettings()
@@ -101,6 +80,6 @@ def _explain(error: Mapping[str, Any]) -> str:
     place = ".".join(map(str, error["loc"]))
     if error["type"] != "extra_forbidden":
         return f"  {place}: {error['msg']}."
-    known = [name for name, value in Settings() if not isinstance(value, _Section)]
-    known += [f"{name}.{key}" for name, value in Settings() if isinstance(value, _Section) for key, _ in value]
+    known = [name for name, value in Settings() if not isinstance(value, Section)]
+    known += [f"{name}.{key}" for name, value in Settings() if isinstance(value, Section) for key, _ in value]
     return f"  {place} is not a setting. {suggest(place, known)}"

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cohort_engine.backend import imaging
 from cohort_engine.graphsearch import Gap, Penalty, Step, SurfaceProblem, find_surfaces
-from cohort_engine.schema.settings import SegmentSettings
+from cohort_engine.schema.layer_settings import SegmentSettings
 from cohort_engine.segment.grid import Grid, gaussian_taps
 
 _COST_UNITS = 400  # Integer cost of an edge from the noise floor to the brightest layer.

@@ -5,7 +5,7 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from cohort_engine.schema.settings import BmoSettings
+from cohort_engine.schema.disc_settings import BmoSettings
 from cohort_engine.schema.variables import make_dataset
 from cohort_engine.segment.grid import Grid
 from cohort_engine.segment.opening import absence, find_chords, trace_contour

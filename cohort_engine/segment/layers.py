@@ -4,8 +4,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from cohort_engine.schema.settings import SegmentSettings
-from cohort_engine.schema.variables import SURFACES, make_dataset
+from cohort_engine.schema.layer_settings import SegmentSettings
+from cohort_engine.schema.layers import SURFACES
+from cohort_engine.schema.variables import make_dataset
 from cohort_engine.segment.ilm import find_ilm
 from cohort_engine.segment.motion import align_bscans, axial_shift
 from cohort_engine.segment.opening import absence, opening_mask

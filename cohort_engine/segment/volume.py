@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
 from cohort_engine.backend import imaging
-from cohort_engine.schema.settings import SegmentSettings
+from cohort_engine.schema.layer_settings import SegmentSettings
 from cohort_engine.segment.band import Band
 from cohort_engine.segment.grid import Grid
 

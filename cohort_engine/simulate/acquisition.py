@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from cohort_engine.schema.variables import SURFACES
+from cohort_engine.schema.layers import SURFACES
 from cohort_engine.simulate.anatomy import Eye
 from cohort_engine.simulate.render import render
 

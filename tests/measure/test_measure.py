@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cohort_engine.measure import Retina, measure_scan, sample_annulus
-from cohort_engine.schema.columns import MEASURES
+from cohort_engine.schema.disc import MEASURES
 from cohort_engine.schema.settings import AtlasSettings
 from cohort_engine.schema.variables import make_dataset
 

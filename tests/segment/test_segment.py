@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from cohort_engine.measure import measure_scan
-from cohort_engine.schema.settings import SegmentSettings
-from cohort_engine.schema.variables import SURFACES
+from cohort_engine.schema.layer_settings import SegmentSettings
+from cohort_engine.schema.layers import SURFACES
 from cohort_engine.segment import segment_layers
 from cohort_engine.simulate import Acquisition, draw_eye, scan_cube, scan_raster, true_measures
 from tests.helpers import analyse, fields_of, small_cube

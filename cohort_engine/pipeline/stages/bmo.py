@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from cohort_engine.engine.steps import Result, Stage, Step
-from cohort_engine.schema.settings import BmoSettings
+from cohort_engine.schema.disc_settings import BmoSettings
 
 
 def step(segment: Step, settings: BmoSettings) -> Step:

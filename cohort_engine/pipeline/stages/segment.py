@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from cohort_engine.engine.steps import Result, Stage, Step
-from cohort_engine.schema.settings import SegmentSettings
+from cohort_engine.schema.layer_settings import SegmentSettings
 
 
 def step(ingest: Step, settings: SegmentSettings) -> Step:

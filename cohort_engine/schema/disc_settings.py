@@ -1,0 +1,17 @@
+"""Settings of the bmo and measure stages."""
+
+from pydantic import Field
+
+from cohort_engine.schema.section import Section
+
+
+class BmoSettings(Section):
+    max_radius_mm: float = Field(default=1.6, ge=0.8, le=3)
+    """The furthest that the opening's edge may lie from its centre."""
+
+
+class MeasureSettings(Section):
+    circle_diameter_mm: float = Field(default=3.46, ge=2, le=6)
+    """The peripapillary circle in cubes. A circle scan is measured on its own circle."""
+    max_gap_fraction: float = Field(default=0.05, ge=0, le=0.5)
+    """The unmeasured share of a region that is interpolated. With more, its measure is NULL."""
