@@ -9,7 +9,6 @@ from cohort_engine.engine.cluster import Workers
 from cohort_engine.pipeline.reading import Reader
 from cohort_engine.schema.errors import UsageError, suggest
 from cohort_engine.store import Store
-from cohort_engine.store.parquet import SUFFIX, select
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,15 +23,26 @@ if TYPE_CHECKING:
 class Cohort:
     """A trial's store. Every call sees the store as it is then, whichever process changed it.
 
-    `Cohort(path)` touches nothing, and the first `add` or `run` with a manifest makes the store.
+    `Cohort(path)` touches nothing, and the first `add` or `run` with a manifest makes the store. With `at`, it
+    shows the store as it was when that lock was made, and cannot change it.
     """
 
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().resolve()
-        self._store = Store(self.path)
+    def __init__(self, path: str | Path, at: str | None = None) -> None:
+        self.path, self.at = Path(path).expanduser().resolve(), at
 
     def __repr__(self) -> str:
-        return f"Cohort({str(self.path)!r})"
+        return f"Cohort({str(self.path)!r}" + (f", at={self.at!r})" if self.at else ")")
+
+    @property
+    def _store(self) -> Store:
+        """The store as it is now."""
+        if self.at is not None:
+            raise UsageError(f"The lock {self.at!r} can only be read. Open the store without `at`.")
+        return Store(self.path)
+
+    @property
+    def _reader(self) -> Reader:
+        return Reader(Store(self.path), self.at)
 
     @classmethod
     def create(cls, path: str | Path, settings: "SettingsSource | None" = None) -> Self:
@@ -44,9 +54,11 @@ class Cohort:
         return cohort
 
     @classmethod
-    def open(cls, path: str | Path) -> Self:
-        cohort = cls(path)
-        cohort._store.require()
+    def open(cls, path: str | Path, at: str | None = None) -> Self:
+        cohort = cls(path, at)
+        store = cohort._reader.store
+        if at is not None:
+            store.locks.snapshots(at)
         return cohort
 
     @classmethod
@@ -127,13 +139,12 @@ class Cohort:
 
     def table(self, name: str, *, lazy: bool = False) -> Any:
         """A table as a pandas DataFrame, or with `lazy` as a Dask one."""
-        reader = Reader(self._store)
+        frame = self._reader.table(name).to_pandas()
         if not lazy:
-            return reader.table(name).to_pandas()
+            return frame
         import dask.dataframe as dd
-        import pandas as pd
 
-        return dd.from_map(pd.read_parquet, [reader.snapshot.path(reader.known_table(name) + SUFFIX)])
+        return dd.from_pandas(frame, chunksize=100_000)
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> "pd.DataFrame":
         """One DuckDB SELECT over the tables. Each `?` stands for the next of `parameters`."""
@@ -141,15 +152,25 @@ class Cohort:
 
     def query_arrow(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
         """The same as a pyarrow Table."""
-        return select(Reader(self._store).snapshot, sql, parameters)
+        return self._reader.query(sql, parameters)
 
     def scan(self, scan_id: str) -> "xr.Dataset":
         """One scan: its image, read when used, and whichever of its surfaces and BMO exist."""
-        return Reader(self._store).scan(scan_id)
+        return self._reader.scan(scan_id)
 
     def atlas(self) -> "xr.Dataset":
         """The pinned template, and each matched scan's momenta and residuals, read when used."""
-        return Reader(self._store).atlas()
+        return self._reader.atlas()
+
+    def maps(self) -> "xr.Dataset":
+        """Every usable cube's thickness maps `(scan, y, x)`, read when used. Labels and covariates are coordinates."""
+        return self._reader.maps()
+
+    def lock(self, name: str) -> None:
+        """Pin today's tables, surfaces and models under a name, for good. `Cohort.open(path, at=name)` reads them."""
+        from cohort_engine.pipeline.run import lock
+
+        lock(self._store, name)
 
     def _record(self, manifest: str | Path | None, settings: "SettingsSource | None") -> "Registry":
         from cohort_engine.pipeline.run import record_request

@@ -14,7 +14,7 @@ from cohort_engine.simulate import Acquisition, draw_eye, scan_cube
 
 SMALL = (64, 400, 64)
 SMALL_ATLAS = {"atlas": {"spokes": 24, "rings": 8, "control_points": 80}}
-COMPARED_TABLES = ("scans", "features", "atlas")
+COMPARED_TABLES = ("scans", "features", "visits", "changes", "atlas")
 
 
 def fields_of(simulated, eye="OD", pattern="cube"):

@@ -17,6 +17,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 StorePath = Annotated[Path, typer.Argument(metavar="STORE", help="The store's folder.")]
 NewFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")]
 Cluster = Annotated[str, typer.Option(help="`local`, or a Dask scheduler's address.")]
+At = Annotated[str | None, typer.Option(metavar="NAME", help="Read the store as it was at this lock.")]
 WorkerCount = Annotated[int | None, typer.Option(help="Local worker processes. By default, one for each core.")]
 
 _DEMO_QUERY = "select scan_id, qc, onh_volume_mm3, prnfl_um, ptrt_um, bmo_area_mm2 from features where pattern = 'cube'"
@@ -84,9 +85,16 @@ def status(store: StorePath) -> None:
 
 
 @app.command()
-def query(store: StorePath, sql: str, format: Format = Format.table) -> None:
+def query(store: StorePath, sql: str, format: Format = Format.table, at: At = None) -> None:
     """Run one SQL SELECT over the store's tables. `show tables` lists them."""
-    print_table(cohort_engine.Cohort.open(store).query_arrow(sql), format)
+    print_table(cohort_engine.Cohort.open(store, at).query_arrow(sql), format)
+
+
+@app.command()
+def lock(store: StorePath, name: str) -> None:
+    """Pin today's tables, surfaces and models under a name, for good. `--at NAME` reads them."""
+    cohort_engine.Cohort.open(store).lock(name)
+    print(f"Locked as {name}.")
 
 
 def _finish(status: "Status") -> None:

@@ -24,6 +24,7 @@ class PlannedScan:
     scan_id: str
     entry: Entry
     facts: dict[str, Any]  # The manifest's fields, completed by what the file says.
+    covariates: dict[str, Any]
     steps: dict[str, Step] = field(default_factory=dict)
     skipped: str | None = None
     partner: str | None = None
@@ -81,10 +82,17 @@ class Plan:
         return fshape.step(scan.steps["bmo"], settings)
 
     def _plan_scan(self, scan_id: str, entry: Entry) -> PlannedScan:
-        stated = {name: value for name, value in entry.fields.items() if value is not None}
-        scan = PlannedScan(scan_id, entry, stated | {"eye": stated.get("eye_override") or stated.get("eye")})
+        stated = {name: value for name, value in entry.fields.items() if value is not None and name in inputs.MANIFEST}
+        covariates = {name: value for name, value in entry.fields.items() if name not in inputs.MANIFEST}
+        if "days" in stated:
+            stated.setdefault("visit", f"day {stated['days']:g}")
+        scan = PlannedScan(
+            scan_id, entry, stated | {"eye": stated.get("eye_override") or stated.get("eye")}, covariates
+        )
         if stated.get("use") == "no":
             scan.skipped = "`use` is no"
+        elif "skip_reason" in stated:
+            scan.skipped = stated["skip_reason"]
         elif entry.source.digest:
             scan.steps["ingest"] = ingest.step(entry.path, entry.source.digest, stated)
             scan.steps["segment"] = segment.step(scan.steps["ingest"], self.settings.segment)

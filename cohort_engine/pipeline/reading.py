@@ -1,45 +1,66 @@
-"""Reads a store through its latest snapshot: tables, SQL, scans and the atlas. It needs no `private/`."""
+"""Reads a store through one snapshot: the latest, or a lock's. It needs no `private/`."""
 
 import json
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from cohort_engine.schema.columns import TABLES
 from cohort_engine.schema.errors import UsageError, suggest
-from cohort_engine.schema.variables import VARIABLES, join_datasets
+from cohort_engine.schema.variables import join_datasets
 from cohort_engine.store import Record, Snapshot, Store
-from cohort_engine.store.parquet import read_table, select
+from cohort_engine.store.parquet import LazyTables, select, tables_in
 
 if TYPE_CHECKING:
     import xarray as xr
 
+SCAN_ARRAY_STAGES = ("ingest", "segment", "bmo", "measure")
+
 
 class Reader:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, at: str | None = None) -> None:
         store.require()
-        self.store = store
+        self.store, self.at = store, at
 
     @cached_property
     def snapshot(self) -> Snapshot:
-        if snapshot := self.store.tables.latest():
+        tables = self.store.tables
+        if snapshot := tables.latest() if self.at is None else tables.at(self.store.locks.snapshots(self.at)["tables"]):
             return snapshot
         raise UsageError(f"{self.store.root} has no tables yet. Run: cohort-engine run STORE --manifest FILE")
 
-    def table(self, name: str) -> pa.Table:
-        return read_table(self.snapshot, self.known_table(name))
+    @cached_property
+    def tables(self) -> LazyTables:
+        return tables_in(self.snapshot)
 
-    def known_table(self, name: str) -> str:
-        if name not in TABLES:
-            raise UsageError(f"There is no table {name!r}. {suggest(name, TABLES)}")
-        return name
+    def table(self, name: str) -> pa.Table:
+        if name not in self.tables:
+            raise UsageError(f"There is no table {name!r}. {suggest(name, self.tables)}")
+        return self.tables[name]()
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> pa.Table:
+        return select(self.tables, sql, parameters)
+
+    def records(self, stages: Sequence[str], scan_id: str | None = None) -> list[tuple[str, Record]]:
+        """The results of these stages that hold arrays, each with its scan's id."""
+        sql = "select scan_id, record from results where list_contains(?, stage)"
+        rows = (
+            self.query(sql, [list(stages)])
+            if scan_id is None
+            else self.query(f"{sql} and scan_id = ?", [list(stages), scan_id])
+        ).to_pylist()
+        records = ((row["scan_id"], Record(**json.loads(row["record"]))) for row in rows)
+        return [(owner, record) for owner, record in records if record.folder]
+
+    def atlas_records(self) -> list[tuple[str, Record]]:
+        return self.records(["atlas"])
 
     def scan(self, scan_id: str) -> "xr.Dataset":
-        rows = select(self.snapshot, "select * from scans where scan_id = ?", [scan_id]).to_pylist()
+        rows = self.query("select * from scans where scan_id = ?", [scan_id]).to_pylist()
         if not rows:
             raise UsageError(f"There is no scan {scan_id!r}. The `scans` table lists them.")
-        records = self._records("scan_id = ? and stage in ('ingest', 'segment', 'bmo')", scan_id)
+        records = self.records(SCAN_ARRAY_STAGES, scan_id)
         if not records:
             raise UsageError(f"The scan {scan_id!r} is {rows[0]['status']}: {rows[0]['reason']}")
         scan = join_datasets(self.store.results.load(record, chunked=True) for _, record in records)
@@ -47,36 +68,29 @@ class Reader:
         return scan.assign_attrs({name: rows[0][name] for name in ("scan_id", "subject", "visit") if rows[0][name]})
 
     def atlas(self) -> "xr.Dataset":
-        import dask
-        import dask.array as da
-        import xarray as xr
+        from cohort_engine.store.stack import stack_results
 
-        from cohort_engine.pipeline.training import atlas_id
-
-        models, matches = self._records("stage = ?", "template"), self._records("stage = ?", "atlas")
+        models = self.records(["template"])
         if not models:
             raise UsageError("This store has no atlas. `cohort-engine status` says why.")
         model = models[0][1]
-        atlas = (
-            self.store.results.load(model).load().rename({"signal": "template_signal", "vertices": "template_vertices"})
+        template = self.store.results.load(model).load().rename(signal="template_signal", vertices="template_vertices")
+        atlas = template.merge(stack_results(self.store.results, self.atlas_records()), combine_attrs="drop_conflicts")
+        return atlas.assign_attrs(
+            atlas_id=model.short_key,
+            deformation_scales_mm=model.provenance["parameters"]["atlas"]["deformation_scales_mm"],
+            objective=model.values["objective"],
+            converged=int(model.values["converged"]),
         )
-        sizes = dict(atlas.sizes)
-        for name in ("momenta", "residuals", "covered"):
-            dims, dtype, unit, meaning = VARIABLES[name]
-            shape = tuple(sizes[dim] for dim in dims)
-            parts = [da.from_delayed(dask.delayed(_variable)(self.store, r, name), shape, dtype) for _, r in matches]
-            stacked = da.stack(parts) if parts else da.empty((0, *shape), dtype=dtype)
-            atlas[name] = xr.Variable(("scan", *dims), stacked, {"units": unit, "long_name": meaning})
-        summary = {"atlas_id": atlas_id(model.key), "objective": model.values["objective"]}
-        atlas = atlas.assign_attrs(summary, converged=int(model.values["converged"]))
-        return atlas.assign_coords(scan=[scan_id for scan_id, _ in matches])
 
-    def _records(self, condition: str, *parameters: Any) -> list[tuple[str, Record]]:
-        """Those that hold arrays."""
-        rows = select(self.snapshot, f"select scan_id, record from results where {condition}", parameters).to_pylist()
-        records = ((row["scan_id"], Record(**json.loads(row["record"]))) for row in rows)
-        return [(scan_id, record) for scan_id, record in records if record.folder]
+    def maps(self) -> "xr.Dataset":
+        from cohort_engine.store.stack import stack_results
 
-
-def _variable(store: Store, record: Record, name: str) -> Any:
-    return store.results.load(record)[name].to_numpy()
+        sql = "select scans.*, qc from scans join features using (scan_id) where scans.pattern = 'cube'"
+        cubes = self.query(sql).to_pandas().set_index("scan_id").drop(columns=["pattern", "status", "reason"])
+        records = [(scan_id, record) for scan_id, record in self.records(["measure"]) if scan_id in cubes.index]
+        if not records:
+            raise UsageError("This store has no thickness maps: no cube has been measured without failing QC.")
+        maps = stack_results(self.store.results, records, dims=("y", "x"))
+        labels = cubes.loc[maps["scan"].to_numpy()]
+        return maps.assign_coords({name: ("scan", labels[name].to_numpy()) for name in labels if name not in maps})

@@ -43,6 +43,15 @@ def current_status(store: Store) -> Status:
     return summarise(Plan(load_registry(store), open_ledger(store, remember_setbacks=True)))
 
 
+def lock(store: Store, name: str) -> None:
+    store.require()
+    status = summarise(publish_tables(store, open_ledger(store, remember_setbacks=True)))
+    if pending := status.scans.get("pending"):
+        raise UsageError(f"{pending} scans are pending, and would be missing from the lock for good. Run first.")
+    latest = {"tables": store.tables.latest(), "registry": store.registry.latest()}
+    store.locks.create(name, {series: snapshot.number for series, snapshot in latest.items() if snapshot})
+
+
 def _request(store: Store, manifest: str | Path | None, settings: SettingsSource | None) -> Callable[[Registry], None]:
     store.exists()  # Refuses a folder that holds something else.
     rows = [] if manifest is None else read_manifest(manifest)

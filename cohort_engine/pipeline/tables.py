@@ -6,18 +6,17 @@ from typing import Any
 import pyarrow as pa
 
 from cohort_engine.engine.ledger import Ledger
-from cohort_engine.pipeline.plan import Plan
+from cohort_engine.pipeline.plan import Plan, PlannedScan
 from cohort_engine.pipeline.registry import load_registry
-from cohort_engine.pipeline.training import atlas_id
+from cohort_engine.pipeline.visits import change_rows, visit_rows
 from cohort_engine.readers.sheet import type_column
-from cohort_engine.schema import inputs
 from cohort_engine.schema.columns import TABLES
-from cohort_engine.schema.inputs import MANIFEST
 from cohort_engine.store import Record, Store
 from cohort_engine.store.parquet import SUFFIX, encode_table, read_table
 
 Row = dict[str, Any]
 _TYPES = {"text": pa.string(), "number": pa.float64(), "integer": pa.int64(), "boolean": pa.bool_()}
+_WITH_COVARIATES = ("scans", "visits", "changes")
 _SETBACKS = "setbacks.json"
 
 
@@ -42,35 +41,46 @@ def publish_tables(store: Store, ledger: Ledger) -> Plan:
 
 
 def _rows(plan: Plan) -> dict[str, list[Row]]:
-    rows: dict[str, list[Row]] = {name: [] for name in TABLES} | {"history": list(plan.registry.history)}
-    covariates = [name for name in _field_names(plan) if name not in MANIFEST]
-    if plan.model:
-        rows["results"].append(_provenance(None, plan.model))
-    for scan_id, scan in sorted(plan.scans.items()):
-        keys = {"scan_id": scan_id} | {
-            name: value for name, value in scan.facts.items() if name in MANIFEST or name in inputs.COLUMNS
-        }
-        status, reason = plan.state(scan)
-        links = {"paired_scan_id": scan.partner, "same_pixels_as": scan.same_pixels_as}
-        rows["scans"].append(
-            keys
-            | links
-            | {"status": status, "reason": reason, "covariates": {name: scan.facts.get(name) for name in covariates}}
-        )
-        rows["results"] += [_provenance(scan_id, r) for step in scan.steps.values() if (r := plan.ledger.record(step))]
-        if (measured := plan.values(scan, "measure")) is None:
-            continue
-        rows["features"].append(keys | measured)
-        if plan.model and scan.facts["pattern"] == "cube":
-            step = scan.steps.get("atlas")
-            why_not = (plan.ledger.failure(step) or "waiting for atlas") if step else "the scan failed quality control"
-            model = {"atlas_id": atlas_id(plan.model.key), "in_training": scan_id in plan.model.provenance["inputs"]}
-            rows["atlas"].append(keys | model | (plan.values(scan, "atlas") or {"reason": why_not}))
-    return rows
+    ordered = [scan for _, scan in sorted(plan.scans.items())]
+    scans = [_scan_row(plan, scan, covariates) for scan, covariates in zip(ordered, _covariates(ordered), strict=True)]
+    measured = [(scan, row) for scan, row in zip(ordered, scans, strict=True) if "qc" in row]
+    visits = visit_rows(scans, plan.settings.visit_order)
+    results = [(None, plan.model)] + [
+        (s.scan_id, plan.ledger.record(step)) for s in ordered for step in s.steps.values()
+    ]
+    return {
+        "scans": scans,
+        "features": [row for _, row in measured],
+        "visits": visits,
+        "changes": change_rows(visits),
+        "atlas": [
+            row | _atlas_row(plan, scan, plan.model)
+            for scan, row in measured
+            if plan.model and row["pattern"] == "cube"
+        ],
+        "history": list(plan.registry.history),
+        "results": [_provenance(scan_id, record) for scan_id, record in results if record],
+    }
 
 
-def _field_names(plan: Plan) -> list[str]:
-    return list(dict.fromkeys(name for scan in plan.scans.values() for name in scan.entry.fields))
+def _covariates(scans: list[PlannedScan]) -> list[Row]:
+    names = dict.fromkeys(name for scan in scans for name in scan.covariates)
+    columns = {name: type_column([scan.covariates.get(name) for scan in scans]) for name in names}
+    return [{name: values[place] for name, values in columns.items()} for place in range(len(scans))]
+
+
+def _scan_row(plan: Plan, scan: PlannedScan, covariates: Row) -> Row:
+    status, reason = plan.state(scan)
+    row = scan.facts | {"scan_id": scan.scan_id, "status": status, "reason": reason, "covariates": covariates}
+    row |= {"paired_scan_id": scan.partner, "same_pixels_as": scan.same_pixels_as}
+    return row | (plan.values(scan, "measure") or {})
+
+
+def _atlas_row(plan: Plan, scan: PlannedScan, model: Record) -> Row:
+    step = scan.steps.get("atlas")
+    why_not = (plan.ledger.failure(step) or "waiting for atlas") if step else "the scan failed quality control"
+    row = {"atlas_id": model.short_key, "in_training": scan.scan_id in model.provenance["inputs"]}
+    return row | (plan.values(scan, "atlas") or {"reason": why_not})
 
 
 def _provenance(scan_id: str | None, record: Record) -> Row:
@@ -81,7 +91,7 @@ def _provenance(scan_id: str | None, record: Record) -> Row:
 def _parquet(table: str, rows: list[Row]) -> bytes:
     columns = TABLES[table].columns
     arrays = {name: pa.array([row.get(name) for row in rows], _TYPES[column.kind]) for name, column in columns.items()}
-    for name in rows[0].get("covariates", ()) if rows else ():
-        values = type_column([row["covariates"][name] for row in rows])
+    for name in rows[0]["covariates"] if rows and table in _WITH_COVARIATES else ():
+        values = [row["covariates"][name] for row in rows]
         arrays[name] = pa.array(values, pa.string() if all(value is None for value in values) else None)
     return encode_table(pa.table(arrays))

@@ -34,7 +34,7 @@ def require_two(scans: list[PlannedScan]) -> list[PlannedScan]:
 def _first_visit(scans: list[PlannedScan], visit_order: tuple[str, ...]) -> list[PlannedScan]:
     visits = [scan.facts.get("visit") for scan in scans]
     if all("days" in scan.facts for scan in scans):
-        rank = [scan.facts["days"] for scan in scans]
+        rank = [abs(scan.facts["days"]) for scan in scans]
     elif set(visits) <= set(visit_order):
         rank = [visit_order.index(visit) for visit in visits]
     elif len(set(visits)) == 1 or "baseline" in (str(visit).lower() for visit in visits):
@@ -70,11 +70,7 @@ def describe_atlas(plan: Plan) -> str:
     }
     notes = [state for state, holds in states.items() if holds]
     advice = f" ({'; '.join(notes)}). `fit` replaces it" if notes else ""
-    return f"{atlas_id(model.key)}, fitted on {len(trained_on)} eyes{advice}"
-
-
-def atlas_id(key: str) -> str:
-    return key[:12]
+    return f"{model.short_key}, fitted on {len(trained_on)} eyes{advice}"
 
 
 def has_shape(plan: Plan, scan: PlannedScan) -> bool:

@@ -12,6 +12,24 @@ _KEYS = {
     "pattern": Column("text", "How the B-scans are laid out."),
 }
 
+VISIT_MEASURES = disc.MEASURES
+
+# A difference between visits means little if one of these has changed too.
+COMPARED_BETWEEN_VISITS = {
+    "device": Column("text", "As in `scans`."),
+    "circle_diameter_mm": disc.COLUMNS["circle_diameter_mm"],
+    "segmentation_source": layers.COLUMNS["segmentation_source"],
+    "bmo_source": Column("text", "How the BMO was found."),
+    "shape_model_id": Column("text", "The pinned shape models."),
+}
+
+_VISIT = {
+    **_KEYS,
+    "scan_id": Column("text", "The chosen scan: a usable cube if there is one. Among repeats, `use`, then QC."),
+    "visit_number": Column("integer", "The visit's place in the trial, from 0. NULL if the visits have no order."),
+    "qc": layers.COLUMNS["qc"],
+}
+
 TABLES = {
     "scans": Table(
         "One row for every scan that a manifest has named, followed by its covariates.",
@@ -33,6 +51,29 @@ TABLES = {
             "device": Column("text", "As in `scans`."),
             **layers.COLUMNS,
             **disc.COLUMNS,
+        },
+    ),
+    "visits": Table(
+        "One row for each subject, eye and visit, followed by its covariates. Statistics read this table.",
+        {
+            **_VISIT,
+            "qc_reasons": layers.COLUMNS["qc_reasons"],
+            "raster_scan_id": Column("text", "The cube's raster, which supplies the measures that the cube lacks."),
+            "is_baseline": Column(
+                "boolean", "The visit named `baseline` or at day 0; in a trial that has neither, its first visit."
+            ),
+            **COMPARED_BETWEEN_VISITS,
+            **VISIT_MEASURES,
+        },
+    ),
+    "changes": Table(
+        "Each other row of `visits` less the same eye's baseline, followed by its covariates.",
+        {
+            **_VISIT,
+            "baseline_scan_id": Column("text", "The scan that it is compared with."),
+            "baseline_qc": Column("text", "That scan's verdict."),
+            "flags": Column("text", "Why the two may not be comparable. They never alter `qc`."),
+            **VISIT_MEASURES,
         },
     ),
     "atlas": Table(

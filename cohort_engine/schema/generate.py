@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from cohort_engine.schema.columns import TABLES
+from cohort_engine.schema.columns import TABLES, VISIT_MEASURES
 from cohort_engine.schema.inputs import MANIFEST
 from cohort_engine.schema.kinds import Column
 from cohort_engine.schema.settings import Settings
@@ -47,7 +47,10 @@ def _columns_page() -> str:
 
     parts = ["# Columns and variables", _NOTICE, "## Manifest", "Any other column is a covariate.", columns(MANIFEST)]
     for name, table in TABLES.items():
-        parts += [f"## Table `{name}`", table.meaning, columns(table.columns)]
+        # The measures are listed once.
+        own = {key: column for key, column in table.columns.items() if name == "features" or key not in VISIT_MEASURES}
+        rest = ["It also has every measure of `features`."] * (len(own) < len(table.columns))
+        parts += [f"## Table `{name}`", table.meaning, columns(own), *rest]
     parts += [
         "## Variables",
         "Surfaces are in µm below the top edge of the stored B-scan, so the centre of row `r` is "

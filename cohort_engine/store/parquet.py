@@ -1,7 +1,9 @@
-"""A snapshot's Parquet tables, and SQL over them."""
+"""A snapshot's Parquet tables, and SQL over tables."""
 
 import io
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +13,8 @@ from cohort_engine.schema.errors import UsageError
 from cohort_engine.store.snapshots import Snapshot
 
 SUFFIX = ".parquet"
+
+LazyTables = Mapping[str, Callable[[], pa.Table]]
 
 
 def encode_table(table: pa.Table) -> bytes:
@@ -23,21 +27,26 @@ def read_table(snapshot: Snapshot, name: str) -> pa.Table:
     return pq.ParquetFile(pa.BufferReader(snapshot.read(name + SUFFIX))).read()
 
 
-def select(snapshot: Snapshot, sql: str, parameters: Sequence[Any] = ()) -> pa.Table:
+def tables_in(snapshot: Snapshot) -> LazyTables:
+    names = (name.removesuffix(SUFFIX) for name in snapshot.files if name.endswith(SUFFIX))
+    return {name: partial(read_table, snapshot, name) for name in names}
+
+
+def select(tables: LazyTables, sql: str, parameters: Sequence[Any] = ()) -> pa.Table:
     """Run one read-only DuckDB statement. `?` in it stands for the next of `parameters`."""
     import duckdb
 
-    names = [name.removesuffix(SUFFIX) for name in snapshot.files if name.endswith(SUFFIX)]
     # Replacement scans would let a query read this process's variables as tables.
     config: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+    words = set(re.findall(r"\w+", sql.lower()))
     try:
         with duckdb.connect(config=config) as connection:
             statements = connection.extract_statements(sql)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
                 raise UsageError("A query is one SELECT statement. The tables cannot be changed through SQL.")
-            for name in names:
-                if name in sql.lower() or "tables" in sql.lower():
-                    connection.register(name, read_table(snapshot, name))
+            for name, read in tables.items():
+                if words & {name, "tables", "information_schema"}:
+                    connection.register(name, read())
             return connection.sql(sql, params=list(parameters) or None).to_arrow_table()
     except duckdb.Error as error:
-        raise UsageError(f"{error}\nThe tables are: {', '.join(names)}.") from None
+        raise UsageError(f"{error}\nThe tables are: {', '.join(tables)}.") from None

@@ -22,6 +22,11 @@ class Record:
     folder: str | None = None
     files: dict[str, FileEntry] = field(default_factory=dict)
 
+    @property
+    def short_key(self) -> str:
+        """A model's id."""
+        return self.key[:12]
+
 
 @dataclass(frozen=True)
 class Results:

@@ -6,6 +6,7 @@ from pathlib import Path
 from cohort_engine.schema.errors import UsageError
 from cohort_engine.schema.version import __version__
 from cohort_engine.store import files
+from cohort_engine.store.locks import Locks
 from cohort_engine.store.results import Results
 from cohort_engine.store.snapshots import Series
 
@@ -24,6 +25,10 @@ class Store:
     @property
     def tables(self) -> Series:
         return Series(self.root, "tables")
+
+    @property
+    def locks(self) -> Locks:
+        return Locks(self.root)
 
     @property
     def registry(self) -> Series:

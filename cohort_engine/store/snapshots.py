@@ -33,8 +33,13 @@ class Series:
 
     def latest(self) -> Snapshot | None:
         number = max((int(path.stem) for path in (self.root / self.name).glob("[0-9]" * 8 + ".json")), default=0)
-        document = files.read_document(self.root, self._stem(number) + ".json")
-        return None if document is None else Snapshot(self.root, number, **document)
+        return self.at(number) if number else None
+
+    def at(self, number: int) -> Snapshot:
+        name = self._stem(number) + ".json"
+        if (document := files.read_document(self.root, name)) is None:
+            raise files.damaged(name)
+        return Snapshot(self.root, number, **document)
 
     def publish(self, contents: Mapping[str, bytes], *, after: Snapshot | None) -> bool:
         """False if another writer got in after `after`: read the latest, and try again from that."""

@@ -192,3 +192,17 @@ def test_a_store_without_its_private_folder_can_be_read_but_not_emptied(trial, f
 def test_queries_only_read(finished, sql):
     with pytest.raises(UsageError):
         finished[0].query(sql)
+
+
+def test_a_lock_outlasts_deliveries_corrections_and_refits(trial, finished, tmp_path):
+    cohort, rows, run = trial
+    cohort.lock("interim-1")
+    run([rows[0] | {"age": 99, "spacing_z_um": 5.2}, *small_rows(tmp_path, [3])], refit=True)
+    locked = Cohort.open(cohort.path, at="interim-1")
+    assert_same_tables(locked, finished[0])
+    assert locked.scan("c0").equals(finished[0].scan("c0"))
+    assert locked.atlas().equals(finished[0].atlas())
+    assert cohort.atlas().atlas_id != locked.atlas().atlas_id
+    for forbidden in (locked.run, lambda: cohort.lock("interim-1"), lambda: cohort.lock("../x")):
+        with pytest.raises(UsageError):
+            forbidden()

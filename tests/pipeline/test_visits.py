@@ -1,0 +1,52 @@
+from cohort_engine.pipeline.visits import change_rows, visit_rows
+
+
+def scan(scan_id, visit, subject="S", **more):
+    row = {"scan_id": scan_id, "subject": subject, "eye": "OD", "visit": visit, "pattern": "cube", "status": "done"}
+    return row | {"qc": "pass", "paired_scan_id": None, "covariates": {"arm": None}} | more
+
+
+def column(rows, name):
+    return [row.get(name) for row in rows]
+
+
+def test_repeats_go_by_use_and_then_by_qc():
+    repeats = [scan("a", "v", qc="review"), scan("b", "v"), scan("c", "v", qc="fail"), scan("0", "v", pattern="line")]
+    assert column(visit_rows(repeats, ()), "scan_id") == ["b"]
+    repeats[0]["use"] = "yes"
+    assert column(visit_rows(repeats, ()), "scan_id") == ["a"]
+
+
+def test_a_raster_fills_what_its_cube_lacks():
+    cube = scan("c", "v", paired_scan_id="r", prnfl_um=90.0)
+    raster = scan("r", "v", pattern="raster", bmo_width_mm=1.5, prnfl_um=1.0, covariates={"arm": "x"})
+    (row,) = visit_rows([cube, raster], ())
+    assert (row["raster_scan_id"], row["prnfl_um"], row["bmo_width_mm"], row["covariates"]) == (
+        "r",
+        90,
+        1.5,
+        {"arm": "x"},
+    )
+
+
+def test_visits_are_ordered_by_days_or_the_setting_and_never_by_name():
+    names = ["week 12", "week 2", "screening"]
+    scans = [scan(name, name) for name in names]
+    assert column(visit_rows(scans, ()), "visit_number") == [None] * 3
+    assert column(visit_rows(scans, names[::-1]), "visit") == names[::-1]
+    dated = visit_rows([row | {"days": days} for row, days in zip(scans, (84, 0, -14), strict=True)], ())
+    assert (column(dated, "visit"), column(dated, "is_baseline")) == (names[::-1], [False, True, False])
+
+
+def test_changes_are_against_the_same_eyes_baseline_and_flag_what_else_changed():
+    scans = [
+        scan("a0", "baseline", prnfl_um=200.0, bmo_area_mm2=2.0, device="A"),
+        scan("a1", "month3", prnfl_um=150.0, bmo_area_mm2=2.1, device="A"),
+        scan("a2", "month6", prnfl_um=None, bmo_area_mm2=3.0, device="B"),
+        scan("b1", "month3", subject="T", prnfl_um=100.0),
+    ]
+    steady, suspect, orphan = change_rows(visit_rows(scans, ("baseline", "month3", "month6")))
+    assert (steady["prnfl_um"], steady["flags"], steady["baseline_scan_id"]) == (-50, None, "a0")
+    assert (suspect["prnfl_um"], suspect["qc"]) == (None, "pass")
+    assert suspect["flags"] == "device is B, but was A; the BMO's area differs from baseline by +50%"
+    assert (orphan["prnfl_um"], orphan["flags"]) == (None, "this eye has no baseline visit")
