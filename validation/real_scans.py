@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from cohort_engine import Cohort
-from cohort_engine.schema.layers import SURFACES
+from cohort_engine.schema.layers import RETINAL_SURFACES as SURFACES
 
 RNFL, ELLIPSOID, RPE, CHOROID, DISC = 26, 179, 204, 230, 255
 COLOURS = ("red", "lime", "cyan", "yellow")

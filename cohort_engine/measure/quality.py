@@ -9,6 +9,13 @@ import xarray as xr
 Concern = tuple[str, str]
 
 
+def figures(scan: xr.Dataset) -> dict[str, float | None]:
+    """The figures behind the verdict, as `features` columns."""
+    seen = float(np.isfinite(scan["rpe_bottom"] - scan["ilm"]).mean())
+    names = ("noise", "ilm_contrast", "rnfl_contrast")
+    return {"qc_retina_fraction": seen} | {f"qc_{name}": scan.attrs.get(name) for name in names}
+
+
 def judge(scan: xr.Dataset, measures: Mapping[str, Any]) -> tuple[str, list[str]]:
     """The verdict, and its reasons in words."""
     concerns = list(_image_concerns(scan))

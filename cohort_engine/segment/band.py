@@ -36,6 +36,16 @@ class Band:
     def blurred(self, sigma_um: float) -> "Band":
         return replace(self, values=self.grid.blur(self.values, sigma_um))
 
+    def pooled(self, factor: int) -> "Band":
+        """The mean of each block of `factor` by `factor` columns."""
+        values = Grid(self.values.shape[:2], self.grid.pitch_um, bins=(factor, factor)).reduce(self.values)
+        bins = self.grid.bins[0] * factor, self.grid.bins[1] * factor
+        return replace(self, values=values, grid=replace(self.grid, bins=bins))
+
+    def despeckled(self, strength: float) -> "Band":
+        """Bounded-variation smoothing, which flattens steps lower than about `strength` and keeps the rest sharp."""
+        return replace(self, values=imaging.bounded_variation(self.values, strength))
+
     def below(self, surface_um: NDArray) -> NDArray[np.float32]:
         """How far each sample lies below a surface."""
         return self.offsets_um - self.grid.reduce(surface_um - self.guide_um)[..., None]

@@ -45,7 +45,9 @@ class Grid:
         for axis, width in enumerate(self.bins):
             starts = np.arange(0, native.shape[axis], width)
             counts = np.diff(starts, append=native.shape[axis])
-            native = np.add.reduceat(native, starts, axis, np.float32) / np.expand_dims(counts, 1 - axis)
+            if width > 1:
+                sums = np.add.reduceat(native, starts, axis, np.float32)
+                native = sums / counts.astype(np.float32).reshape(-1, *[1] * (native.ndim - 1 - axis))
         return native.astype(np.float32)
 
     def expand(self, binned: NDArray) -> NDArray[np.float32]:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from cohort_engine.schema.layer_settings import SegmentSettings
 from cohort_engine.schema.layers import SURFACES
 from cohort_engine.schema.variables import make_dataset
+from cohort_engine.segment.choroid import find_choroid_bottom
 from cohort_engine.segment.ilm import find_ilm
 from cohort_engine.segment.motion import align_bscans, axial_shift
 from cohort_engine.segment.opening import absence, opening_mask
@@ -47,6 +48,7 @@ def segment_layers(scan: xr.Dataset, settings: SegmentSettings | None = None) ->
     guide = plate + grid.blur(membrane - plate, 40)
     rpe_top = find_rpe_top(volume, guide)
     rnfl_bottom = find_rnfl_bottom(volume, ilm, guide, from_disc)
+    choroid_bottom = find_choroid_bottom(volume, guide, from_disc)
 
     layered = retina & ~opening & near_evidence(volume, trusted | opening)
     surfaces = {
@@ -54,6 +56,7 @@ def segment_layers(scan: xr.Dataset, settings: SegmentSettings | None = None) ->
         "rnfl_bottom": np.where(layered & in_window(volume, rnfl_bottom), rnfl_bottom, np.nan),
         "rpe_top": np.where(layered & in_window(volume, rpe_top), rpe_top, np.nan),
         "rpe_bottom": np.where((layered & in_window(volume, membrane)) | opening, membrane, np.nan),
+        "choroid_bottom": np.where(layered & in_window(volume, choroid_bottom), choroid_bottom, np.nan),
     }
     return make_dataset(
         {**surfaces, "axial_shift_um": shift, "membrane_evidence": evidence},

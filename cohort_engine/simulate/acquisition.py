@@ -86,7 +86,7 @@ def _scan(
     look = {"signal": acquisition.signal, "speckle": speckle}
     image = render(layers, x, y, offset, n_rows=n_rows, row_um=row_um, texture_seed=eye.texture_seed, rng=rng, **look)
     truth = {name: (getattr(layers, name) + offset).astype(np.float32) for name in SURFACES}
-    for name in ("rnfl_bottom", "rpe_top"):
+    for name in ("rnfl_bottom", "rpe_top", "choroid_bottom"):
         truth[name][layers.outside_mm < 0] = np.nan
     angle = np.radians(np.arange(0, 360, 2))
     radius = eye.bmo_radius_mm(angle)

@@ -34,7 +34,7 @@ class Layers(NamedTuple):
     rnfl_bottom: NDArray
     rpe_top: NDArray
     rpe_bottom: NDArray
-    choroid_um: NDArray
+    choroid_bottom: NDArray
     outside_mm: NDArray  # Distance beyond the BMO; negative within it.
     vessel_um: NDArray  # The chord of any vessel that the A-scan crosses.
 
@@ -86,7 +86,7 @@ class Eye:
         ilm = rpe_top - middle - rnfl - 0.06 * vessel + cup
         ilm = np.where(outside > 0, np.minimum(ilm, rnfl_bottom - 5), ilm)
         choroid = self.choroid_um * (0.45 + 0.55 * _smoothstep(outside / 1.0)) * (1 + 0.04 * y)
-        return Layers(ilm, rnfl_bottom, rpe_top, membrane, choroid, outside, vessel)
+        return Layers(ilm, rnfl_bottom, rpe_top, membrane, membrane + choroid, outside, vessel)
 
     def _swelling(self, x: NDArray, y: NDArray, radius: NDArray) -> NDArray:
         """A dome that averages 1 on the circle, highest at the poles and lowest temporally."""

@@ -71,7 +71,7 @@ def render(
 def _tissue_tops(layers: Layers) -> NDArray:
     middle = [layers.rnfl_bottom + f * (layers.rpe_top - layers.rnfl_bottom) for f in (0, *_MIDDLE_FRACTIONS)]
     outer = [layers.rpe_top + f * OUTER_COMPLEX_UM for f in (0, 0.27, 0.52, 1)]
-    below = np.stack([*middle, *outer, layers.rpe_bottom + layers.choroid_um], -1)
+    below = np.stack([*middle, *outer, layers.choroid_bottom], -1)
     # In the opening, nerve fibres run down to the lamina and the other layers have no thickness.
     lamina = np.maximum(layers.rpe_bottom + 200 - 520 * layers.outside_mm, layers.ilm + 160)
     below = np.where(layers.outside_mm[..., None] > 0, below, lamina[..., None])

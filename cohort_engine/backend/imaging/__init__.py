@@ -40,3 +40,15 @@ def correlate(values: NDArray, taps: NDArray, axis: int) -> NDArray[np.float32]:
     else:
         cpu.correlate_middle(folded, taps, filtered)
     return filtered.reshape(values.shape)
+
+
+def bounded_variation(values: NDArray, strength: float, *, iterations: int = 12) -> NDArray[np.float32]:
+    """Rudin-Osher-Fatemi denoising of each B-scan: least `|u - values|² / 2 + strength * |grad u|`.
+
+    The gradient's two parts are charged separately. It is solved by projected gradient steps on the dual.
+    """
+    values = np.ascontiguousarray(values, np.float32)
+    smooth = np.empty_like(values)
+    flows = np.empty((2, values.shape[1] + 1, values.shape[2] + 1), np.float32)
+    cpu.bounded_variation(values, np.float32(strength), iterations, flows, smooth)
+    return smooth

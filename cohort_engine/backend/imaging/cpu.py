@@ -83,3 +83,28 @@ def correlate_middle(values: NDArray, taps: NDArray, filtered: NDArray) -> None:
                 _add_scaled(
                     filtered[outer, index], taps[tap], values[outer, min(max(index + tap - reach, 0), length - 1)]
                 )
+
+
+@helper
+def _grow_flow(flow: NDArray, before: NDArray, after: NDArray, limit: np.float32) -> None:
+    for index in range(after.size):
+        flow[index] = min(max(flow[index] + np.float32(0.24) * (after[index] - before[index]), -limit), limit)
+
+
+@kernel
+def bounded_variation(values: NDArray, strength: np.float32, iterations: int, flows: NDArray, smooth: NDArray) -> None:
+    n_bscans, n_columns, n_samples = values.shape
+    sideways, downwards = flows[0], flows[1]
+    for bscan in range(n_bscans):
+        flows[:] = 0
+        for _ in range(iterations + 1):
+            for column in range(n_columns):
+                noisy, out = values[bscan, column], smooth[bscan, column]
+                left, right, down = sideways[column], sideways[column + 1], downwards[column]
+                for sample in range(n_samples):
+                    out[sample] = noisy[sample] + (right[sample] - left[sample]) + (down[sample + 1] - down[sample])
+            for column in range(n_columns):
+                out = smooth[bscan, column]
+                _grow_flow(downwards[column, 1:], out, out[1:], strength)
+                if column:
+                    _grow_flow(sideways[column], smooth[bscan, column - 1], out, strength)
