@@ -1,87 +1,134 @@
-"""One scan's row of the `features` table."""
+"""One scan's row of the `features` table, and its maps, profiles and landmarks."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from functools import cache
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from cohort_engine.measure import regions
 from cohort_engine.measure.quality import judge
-from cohort_engine.measure.regions import Region
-from cohort_engine.measure.retina import Retina, Unmeasurable
-from cohort_engine.schema.disc import MEASURES, QUADRANTS
+from cohort_engine.measure.recipes import Measurer, Recipes
+from cohort_engine.measure.retina import Unmeasurable
+from cohort_engine.schema.disc import MEASURES, SHAPE_MODELS
 from cohort_engine.schema.disc_settings import MeasureSettings
+from cohort_engine.schema.variables import make_dataset
 
-Recipes = dict[str, Callable[[], float]]
+_NODAL_DISTANCE_MM = 1.82  # From the cornea to the second principal point, in Bennett's formula.
+_AXIAL_LENGTH_MM = (14.0, 40.0)
 
 
-def measure_scan(scan: xr.Dataset, settings: MeasureSettings | None = None) -> dict[str, Any]:
+class Measurement(NamedTuple):
+    row: dict[str, Any]
+    dataset: xr.Dataset | None
+
+
+def measure_scan(
+    scan: xr.Dataset, settings: MeasureSettings | None = None, axial_length_mm: float | None = None
+) -> dict[str, Any]:
     """The measures and verdict of a scan that holds its surfaces and BMO. What is unmeasurable is None."""
-    settings = settings or MeasureSettings()
-    pattern = scan.attrs["pattern"]
-    row: dict[str, Any] = dict.fromkeys(("circle_diameter_mm", "onh_coverage", *MEASURES))
-    recipes: Recipes = {} if pattern == "circle" else {"bmo_width_mm": lambda: _bmo_width(scan)}
-    if pattern == "cube":
-        retina = Retina.of(scan)
-        field = regions.field(retina, retina.thickness_um("ilm", "rpe_bottom"))
-        row |= {"circle_diameter_mm": settings.circle_diameter_mm, "onh_coverage": field.coverage}
-        recipes |= _cube_recipes(retina, field, settings)
-    elif pattern == "circle":
-        row["circle_diameter_mm"] = scan.sizes["ascan"] * scan.attrs["spacing_x_um"] / np.pi / 1000
-        recipes |= _circle_recipes(
-            lambda bottom: regions.own_circle((scan[bottom] - scan["ilm"]).to_numpy()[0]), settings.max_gap_fraction
-        )
+    return _measure_row(scan, settings or MeasureSettings(), axial_length_mm)[0]
 
-    nulls = defaultdict(list)
-    for name, recipe in recipes.items():
+
+def measure_with_arrays(
+    scan: xr.Dataset, settings: MeasureSettings | None = None, axial_length_mm: float | None = None
+) -> Measurement:
+    """The same row, and the scan's maps, TSNIT profiles, landmarks, and BMO plane and ellipse."""
+    row, measurer = _measure_row(scan, settings or MeasureSettings(), axial_length_mm)
+    if measurer is None:
+        return Measurement(row, None)
+    groups, failures = _follow(measurer.arrays)
+    arrays = {name: array for group in groups.values() for name, array in group.items()}
+    attrs = {f"{name}_reason": reason for name, reason in failures.items() if name.startswith("landmarks")}
+    row["bm_landmarks"] = " ".join(kind for kind in SHAPE_MODELS if f"landmarks_{kind}" in arrays) or None
+    return Measurement(row, make_dataset(arrays, **attrs, **_plane_and_ellipse(measurer)))
+
+
+def _measure_row(
+    scan: xr.Dataset, settings: MeasureSettings, axial_length_mm: float | None
+) -> tuple[dict[str, Any], Measurer | None]:
+    """There is no measurer if the measures were withheld."""
+    row: dict[str, Any] = dict.fromkeys(("circle_diameter_mm", "onh_coverage", "magnification", "bm_landmarks"))
+    withheld = None
+    if settings.correct_magnification:
         try:
-            row[name] = recipe()
+            row["magnification"] = _magnification(scan, settings, axial_length_mm)
         except Unmeasurable as reason:
-            nulls[str(reason)].append(name)
-    reasons = [f"{', '.join(names)}: {reason}" for reason, names in nulls.items()]
-    if len(recipes) < len(MEASURES):
-        reasons.append(f"a {pattern} scan gives only {', '.join(recipes)}")
+            withheld = str(reason)
+    measurer = Measurer(scan, settings, row["magnification"] or 1.0)
+    measures, failures = _follow(measurer.measures)
+    row |= dict.fromkeys(MEASURES) | _follow(measurer.context)[0] | measures
 
     verdict, concerns = judge(scan, row)
     if verdict == "fail":
-        row, reasons = row | dict.fromkeys(MEASURES), ["the scan failed quality control"]
-    return row | {"qc": verdict, "qc_reasons": "; ".join(concerns) or None, "null_reasons": "; ".join(reasons) or None}
-
-
-def _circle_recipes(ilm_to: Callable[[str], Region], max_gap: float) -> Recipes:
-    ilm_to = cache(ilm_to)
-
-    def quadrant(name: str) -> Callable[[], float]:
-        return lambda: ilm_to("rnfl_bottom").quadrant(name).mean_um(max_gap)
-
-    return {
-        "prnfl_um": lambda: ilm_to("rnfl_bottom").mean_um(max_gap),
-        "ptrt_um": lambda: ilm_to("rpe_bottom").mean_um(max_gap),
-        **{f"prnfl_{name}_um": quadrant(name) for name in QUADRANTS},
+        withheld = "the scan failed quality control"
+    row |= {
+        "bmo_source": scan.attrs.get("bmo_source"),
+        "qc": verdict,
+        "qc_reasons": "; ".join(concerns) or None,
+        "null_reasons": withheld or _explain(failures, measurer),
     }
+    return (row | dict.fromkeys(MEASURES), None) if withheld else (row, measurer)
 
 
-def _cube_recipes(retina: Retina, field: Region, settings: MeasureSettings) -> Recipes:
-    radius, max_gap = settings.circle_diameter_mm / 2, settings.max_gap_fraction
-    disc = cache(lambda: regions.disc(retina, retina.thickness_um("ilm", "rpe_bottom"), radius))
-
-    def quadrant(name: str) -> Callable[[], float]:
-        return lambda: disc().quadrant(name).volume_mm3(max_gap)
-
-    return {
-        "onh_volume_mm3": lambda: field.volume_mm3(max_gap),
-        **_circle_recipes(lambda bottom: regions.circle(retina, retina.thickness_um("ilm", bottom), radius), max_gap),
-        **{f"volume_{name}_mm3": quadrant(name) for name in QUADRANTS},
-        "volume_peripapillary_mm3": lambda: sum(quadrant(name)() for name in QUADRANTS),
-        "bmo_area_mm2": lambda: retina.bmo_area_mm2,
-    }
+def _magnification(scan: xr.Dataset, settings: MeasureSettings, axial_length_mm: float | None) -> float:
+    if scan.attrs.get("lateral_scale_is_corrected"):
+        return 1.0
+    if axial_length_mm is None:
+        raise Unmeasurable("magnification is corrected, and the manifest gives no `axial_length_mm`")
+    if not _AXIAL_LENGTH_MM[0] <= axial_length_mm <= _AXIAL_LENGTH_MM[1]:
+        raise Unmeasurable(f"an `axial_length_mm` of {axial_length_mm:g} is not an eye's length in mm")
+    return (axial_length_mm - _NODAL_DISTANCE_MM) / (settings.reference_axial_length_mm - _NODAL_DISTANCE_MM)
 
 
-def _bmo_width(scan: xr.Dataset) -> float:
-    x = scan["bmo_x_mm"].to_numpy()
-    if not x.size:
-        raise Unmeasurable("no optic disc was found")
-    return float(np.ptp(x) if scan.attrs["pattern"] == "cube" else np.ptp(x.reshape(-1, 2), axis=1).max())
+def _follow(recipes: Recipes) -> tuple[dict[str, Any], dict[str, str]]:
+    """The results, and the reasons for those that are missing."""
+    results, failures = {}, {}
+    for name, recipe in recipes.items():
+        try:
+            results[name] = recipe()
+        except Unmeasurable as reason:
+            failures[name] = str(reason)
+    return results, failures
+
+
+def _explain(failures: dict[str, str], measurer: Measurer) -> str | None:
+    by_reason = defaultdict(list)
+    for name, reason in failures.items():
+        by_reason[reason].append(name)
+    reasons = [f"{_abridge(names, list(measurer.measures))}: {reason}" for reason, names in by_reason.items()]
+    if len(measurer.measures) < len(MEASURES):
+        absent = [name for name in MEASURES if name not in measurer.measures]
+        reasons.append(f"{_abridge(absent, list(MEASURES))}: not given by a {measurer.pattern} scan")
+    return "; ".join(reasons) or None
+
+
+def _abridge(names: list[str], among: list[str]) -> str:
+    """Writes `prnfl_clock_*` when every column that starts so is meant."""
+    others = set(among) - set(names)
+
+    def stems(name: str) -> list[str]:
+        return [name[: at + 1] for at, letter in enumerate(name) if letter == "_"]
+
+    taken, families = {stem for name in others for stem in stems(name)}, defaultdict(list)
+    for name in names:
+        families[next((stem for stem in stems(name) if stem not in taken), name)].append(name)
+    return ", ".join(f"{stem}*" if len(family) > 1 else family[0] for stem, family in families.items())
+
+
+def _plane_and_ellipse(measurer: Measurer) -> dict[str, float]:
+    """In right-eye orientation; the centre is from the scan's own."""
+    if "bmo_area_mm2" in measurer.measures:
+        with suppress(Unmeasurable):
+            retina = measurer.retina
+            return {
+                "bmo_centre_nasal_mm": float(retina.centre_mm[0]),
+                "bmo_centre_superior_mm": float(retina.centre_mm[1]),
+                "bmo_plane_depth_um": 1000 * float(retina.bmo_plane[2]),
+                "bmo_plane_slope_nasal": float(retina.bmo_plane[0]),
+                "bmo_plane_slope_superior": float(retina.bmo_plane[1]),
+                "bmo_ellipse_major_mm": 2 * retina.bmo_ellipse.major,
+                "bmo_ellipse_minor_mm": 2 * retina.bmo_ellipse.minor,
+                "bmo_ellipse_tsnit_deg": float(-np.degrees(retina.bmo_ellipse.angle) % 180),
+            }
+    return {}

@@ -6,19 +6,37 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
-from scipy import interpolate, ndimage
+from scipy import ndimage
 
-from cohort_engine.schema.geometry import polygon_area, polygon_centroid
-from cohort_engine.schema.layers import SURFACES
+from cohort_engine.schema.disc import LAYERS
+from cohort_engine.schema.geometry import Ellipse, fit_plane, polygon_area, polygon_centroid, polygon_radius
+
+SURFACES = tuple(dict.fromkeys(surface for top, bottom, _ in LAYERS.values() for surface in (top, bottom)))
 
 
 class Unmeasurable(Exception):
     """This scan cannot give this measure. The message is the reason."""
 
 
+def to_right_eye(scan: xr.Dataset, magnification: float) -> NDArray:
+    """What to multiply x and y by, to get true distances nasal and superior."""
+    return magnification * np.array([1.0 if scan.attrs["eye"] == "OD" else -1.0, 1.0])
+
+
+def surface_um(scan: xr.Dataset, name: str) -> NDArray:
+    """A surface with axial motion removed. One that the segmentation lacks is unmeasured."""
+    depth = scan[name].to_numpy() if name in scan else np.full(scan["ilm"].shape, np.nan)
+    return depth - scan["axial_shift_um"].to_numpy().astype(float)[:, None]
+
+
+def bmo_mm(scan: xr.Dataset, magnification: float) -> NDArray:
+    points = np.array([scan[name].to_numpy() for name in ("bmo_x_mm", "bmo_y_mm", "bmo_z_um")], float)
+    return points * np.append(to_right_eye(scan, magnification), 1e-3)[:, None]
+
+
 @dataclass(frozen=True)
 class Retina:
-    """A cube's surfaces on rising axes: `x_mm` towards nasal and `y_mm` towards superior."""
+    """Surfaces on rising axes: `x_mm` towards nasal and `y_mm` towards superior."""
 
     x_mm: NDArray
     y_mm: NDArray
@@ -26,14 +44,12 @@ class Retina:
     bmo_mm: NDArray  # (3, point): x, y and depth.
 
     @classmethod
-    def of(cls, scan: xr.Dataset) -> "Retina":
-        nasal = 1 if scan.attrs["eye"] == "OD" else -1
-        x, y = nasal * scan["x_mm"].to_numpy()[0].astype(float), scan["y_mm"].to_numpy()[:, 0].astype(float)
+    def of(cls, cube: xr.Dataset, magnification: float = 1.0) -> "Retina":
+        nasal, superior = to_right_eye(cube, magnification)
+        x, y = nasal * cube["x_mm"].to_numpy()[0].astype(float), superior * cube["y_mm"].to_numpy()[:, 0].astype(float)
         rising = np.ix_(np.argsort(y), np.argsort(x))
-        shift = scan["axial_shift_um"].to_numpy().astype(float)[:, None]
-        surfaces = {name: (scan[name].to_numpy() - shift)[rising] for name in SURFACES}
-        bmo = np.array([scan[name].to_numpy() for name in ("bmo_x_mm", "bmo_y_mm", "bmo_z_um")], float)
-        return cls(np.sort(x), np.sort(y), surfaces, bmo * [[nasal], [1], [1e-3]])
+        surfaces = {name: surface_um(cube, name)[rising] for name in SURFACES}
+        return cls(np.sort(x), np.sort(y), surfaces, bmo_mm(cube, magnification))
 
     @cached_property
     def centre_mm(self) -> NDArray:
@@ -45,21 +61,29 @@ class Retina:
     def bmo_area_mm2(self) -> float:
         return polygon_area(self.bmo_mm[:2] - self.centre_mm[:, None])
 
-    def thickness_um(self, top: str, bottom: str) -> NDArray:
-        return np.maximum(self.surfaces_um[bottom] - self.surfaces_um[top], 0)
+    @cached_property
+    def bmo_ellipse(self) -> Ellipse:
+        return Ellipse.fit(self.bmo_mm[:2] - self.centre_mm[:, None])
+
+    @cached_property
+    def bmo_plane(self) -> NDArray:
+        """Its slopes towards nasal and superior, and its depth in mm at the centroid."""
+        x, y = self.bmo_mm[:2] - self.centre_mm[:, None]
+        return fit_plane(x, y, self.bmo_mm[2])
+
+    def bmo_radius_mm(self, angle: NDArray) -> NDArray:
+        return polygon_radius(self.bmo_mm[:2], self.centre_mm, angle)
 
     def around_centre(self, radius_mm: NDArray | float, angle: NDArray) -> tuple[NDArray, NDArray]:
         """Positions about the BMO's centroid, with angles from nasal towards superior."""
         return self.centre_mm[0] + radius_mm * np.cos(angle), self.centre_mm[1] + radius_mm * np.sin(angle)
 
-    def sample(self, values: NDArray, x: NDArray, y: NDArray) -> tuple[NDArray, NDArray[np.bool_]]:
-        """A map at any positions, with gaps filled, and whether each position was really measured."""
-        (left, *_, right), (low, *_, high) = cell_edges(self.x_mm), cell_edges(self.y_mm)
-        inside = (x >= left) & (x <= right) & (y >= low) & (y <= high)
-        maps = np.stack([self.filled(values), np.isfinite(values)], axis=-1)
-        places = np.clip(y, *self.y_mm[[0, -1]]), np.clip(x, *self.x_mm[[0, -1]])
-        sampled = interpolate.RegularGridInterpolator((self.y_mm, self.x_mm), maps)(places)
-        return sampled[..., 0], inside & (sampled[..., 1] > 0.5)
+    def map(self, values: NDArray) -> "Map":
+        return Map(self, self.filled(values), np.isfinite(values))
+
+    @cached_property
+    def ilm(self) -> "Map":
+        return self.map(self.surfaces_um["ilm"])
 
     def filled(self, values: NDArray) -> NDArray:
         """Gaps interpolated linearly from their rims; those open to the scan's edge take the nearest value."""
@@ -75,6 +99,25 @@ class Retina:
             trust = np.moveaxis(np.where(np.isfinite(estimate), span**-2.0, 0), -1, axis)
             total, weight = total + trust * np.nan_to_num(np.moveaxis(estimate, -1, axis)), weight + trust
         return np.where(gaps, np.divide(total, weight, out=nearest, where=weight > 0), values)
+
+
+@dataclass(frozen=True)
+class Map:
+    """Values on a retina's grid, with their gaps filled."""
+
+    retina: Retina
+    values: NDArray
+    measured: NDArray[np.bool_]
+
+    def at(self, x: NDArray, y: NDArray) -> tuple[NDArray, NDArray[np.bool_]]:
+        """The values at any positions, and whether each position was really measured."""
+        index, inside = [], np.ones(x.shape, bool)
+        for place, centres in ((y, self.retina.y_mm), (x, self.retina.x_mm)):
+            first, *_, last = cell_edges(centres)
+            inside &= (place >= first) & (place <= last)
+            index.append(np.interp(place, centres, np.arange(centres.size)))
+        values = ndimage.map_coordinates(self.values, index, order=1, mode="nearest")
+        return values, inside & self.measured[tuple(np.rint(index).astype(int))]
 
 
 def cell_edges(centres: NDArray) -> NDArray:

@@ -15,3 +15,7 @@ class MeasureSettings(Section):
     """The peripapillary circle in cubes. A circle scan is measured on its own circle."""
     max_gap_fraction: float = Field(default=0.05, ge=0, le=0.5)
     """The unmeasured share of a region that is interpolated. With more, its measure is NULL."""
+    correct_magnification: bool = False
+    """Scale lateral lengths by each eye's `axial_length_mm`. A scan without one then has NULL measures."""
+    reference_axial_length_mm: float = Field(default=24.46, ge=20, le=28)
+    """The eye for which the device's nominal scale is true. The default is the figure usually given for Cirrus."""

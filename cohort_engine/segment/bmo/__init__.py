@@ -13,7 +13,12 @@ from cohort_engine.segment.opening import absence, find_chords, trace_contour
 _RIM_UM = 150.0
 
 
-def find_bmo(scan: xr.Dataset, layers: xr.Dataset, settings: BmoSettings | None = None) -> xr.Dataset:
+def find_bmo(
+    scan: xr.Dataset,
+    layers: xr.Dataset,
+    settings: BmoSettings | None = None,
+    raster: tuple[xr.Dataset, xr.Dataset] | None = None,
+) -> xr.Dataset:
     """A closed contour in a cube; two points for each line that crosses the disc; no points if there is none.
 
     `rim_support` is the share of the A-scans just outside it in which the outer retina is seen.
@@ -37,7 +42,8 @@ def find_bmo(scan: xr.Dataset, layers: xr.Dataset, settings: BmoSettings | None 
     points = {"bmo_x_mm": scan["x_mm"].to_numpy(), "bmo_y_mm": scan["y_mm"].to_numpy(), "bmo_z_um": membrane}
     rim = ~opening & (grid.distance_um(opening) <= _RIM_UM)
     return make_dataset(
-        {name: at_points(values) for name, values in points.items()},
+        {name: at_points(values) for name, values in points.items()} | {"bmo_bscan": index[0], "bmo_ascan": index[1]},
+        bmo_source=scan.attrs["pattern"],
         rim_support=float((absence(evidence)[rim] < 0).mean()) if rim.any() else 0.0,
         touches_edge=any(opening.take([0, -1], axis).any() for axis in grid.axes),
     )
