@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from cohort_engine.measure.quality import judge
+from cohort_engine.measure.quality import figures, judge
 from cohort_engine.measure.recipes import Measurer, Recipes
 from cohort_engine.measure.retina import Unmeasurable
 from cohort_engine.schema.disc import MEASURES, SHAPE_MODELS
@@ -62,7 +62,7 @@ def _measure_row(
     verdict, concerns = judge(scan, row)
     if verdict == "fail":
         withheld = "the scan failed quality control"
-    row |= {
+    row |= figures(scan) | {
         "bmo_source": scan.attrs.get("bmo_source"),
         "qc": verdict,
         "qc_reasons": "; ".join(concerns) or None,
