@@ -1,7 +1,7 @@
 """The Python front door."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     import xarray as xr
     from distributed import Client
 
-    from cohort_engine.pipeline.registry import Registry
+    from cohort_engine.pipeline.requests import Request
+    from cohort_engine.pipeline.run import Run
     from cohort_engine.pipeline.status import Status
     from cohort_engine.schema.settings import Settings, SettingsSource
 
@@ -50,7 +51,7 @@ class Cohort:
         cohort = cls(path)
         if cohort._store.exists():
             raise UsageError(f"There is already a store at {path}. Use Cohort.open, or name a new folder.")
-        cohort._record(None, settings)
+        cohort._request(settings=settings).record()
         return cohort
 
     @classmethod
@@ -95,46 +96,80 @@ class Cohort:
 
     def add(self, manifest: str | Path) -> None:
         """Add or update a manifest's scans. They are `pending` until `run`."""
-        self._record(manifest, None)
+        self._request(manifest).record()
 
     def run(
         self,
         *,
         manifest: str | Path | None = None,
         settings: "SettingsSource | None" = None,
+        models: str | Path | None = None,
         until: str = "atlas",
         client: "Client | str | None" = None,
         workers: int | None = None,
         progress: bool = True,
         dry_run: bool = False,
-        refit: bool = False,
     ) -> "Status":
         """Compute whatever is missing. A scan that fails is a row in `scans`, not an exception.
 
         `settings` replace the store's, and hold for later runs. `client` is a Dask client or a scheduler's
-        address; without one, `workers` local processes start. `refit` replaces the pinned atlas.
+        address; without one, `workers` local processes start. `models` is a file that another
+        store exported, whose models are pinned in this one.
         `dry_run` changes nothing, and returns the status from which the run would start.
         """
         from cohort_engine.engine.driver import Driver
         from cohort_engine.pipeline.plan import STAGES
-        from cohort_engine.pipeline.run import Run, preview
+        from cohort_engine.pipeline.run import Run
 
         if until not in STAGES:
             raise UsageError(f"There is no stage {until!r}. {suggest(until, STAGES)}")
         if manifest is None:
             self._store.require()
-        pool = Workers(client, workers)
+        pool, request = Workers(client, workers), self._request(manifest, settings, models)
         if dry_run:
-            return preview(self._store, manifest, settings)
+            return request.preview()
         with pool:
-            registry = self._record(manifest, settings)
-            return Run(self._store, registry, Driver(pool, progress)).through(until, refit=refit)
+            return Run(self._store, request.record(), Driver(pool, progress)).through(until)
+
+    def fit(
+        self,
+        where: str | None = None,
+        *,
+        client: "Client | str | None" = None,
+        workers: int | None = None,
+        progress: bool = True,
+    ) -> "Status":
+        """Fit and pin new shape models and a new atlas, and apply them to every scan.
+
+        `where` is an SQL condition on the columns of `scans` and `features`, which picks the scans that may train.
+        """
+        with self._running(client, workers, progress) as run:
+            return run.refit(where)
+
+    def map(
+        self,
+        function: "Callable[[xr.Dataset], Any]",
+        *,
+        name: str,
+        version: int | str = 1,
+        client: "Client | str | None" = None,
+        workers: int | None = None,
+        progress: bool = True,
+    ) -> "pd.DataFrame":
+        """Apply a function to each measured scan that did not fail QC, and keep its answers as the table `name`.
+
+        It takes a Dataset like `scan`'s, and returns a number or a dictionary of numbers and text. Answers are
+        reused until the scan, `version` or the function's own code changes. Raise `version` when anything that it
+        calls or reads has changed.
+        """
+        with self._running(client, workers, progress) as run:
+            run.apply(function, name, version)
+        return self.table(name)
 
     def status(self) -> "Status":
         """Where the trial stands, counting what a run in progress has committed."""
-        from cohort_engine.pipeline.run import current_status
+        from cohort_engine.pipeline.requests import current_status
 
-        self._store.require()
         return current_status(self._store)
 
     def table(self, name: str, *, lazy: bool = False) -> Any:
@@ -168,11 +203,26 @@ class Cohort:
 
     def lock(self, name: str) -> None:
         """Pin today's tables, surfaces and models under a name, for good. `Cohort.open(path, at=name)` reads them."""
-        from cohort_engine.pipeline.run import lock
+        from cohort_engine.pipeline.requests import lock
 
         lock(self._store, name)
 
-    def _record(self, manifest: str | Path | None, settings: "SettingsSource | None") -> "Registry":
-        from cohort_engine.pipeline.run import record_request
+    def _request(
+        self,
+        manifest: str | Path | None = None,
+        settings: "SettingsSource | None" = None,
+        models: str | Path | None = None,
+    ) -> "Request":
+        from cohort_engine.pipeline.requests import Request
 
-        return record_request(self._store, manifest, settings)
+        return Request.read(self._store, manifest, settings, models)
+
+    @contextmanager
+    def _running(self, client: "Client | str | None", workers: int | None, progress: bool) -> "Iterator[Run]":
+        from cohort_engine.engine.driver import Driver
+        from cohort_engine.pipeline.registry import load_registry
+        from cohort_engine.pipeline.run import Run
+
+        self._store.require()
+        with Workers(client, workers) as pool:
+            yield Run(self._store, load_registry(self._store), Driver(pool, progress))

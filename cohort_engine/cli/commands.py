@@ -57,8 +57,11 @@ def simulate(folder: NewFolder, subjects: int = 6, visits: int = 2, seed: int = 
 def run(
     store: StorePath,
     manifest: Annotated[Path | None, typer.Option(help="A CSV, TSV or XLSX list of scans to add or update.")] = None,
-    until: Annotated[str, typer.Option(help="The last stage: ingest, segment, bmo, measure or atlas.")] = "atlas",
+    until: Annotated[
+        str, typer.Option(help="The last stage: ingest, segment, bmo, measure, shapes or atlas.")
+    ] = "atlas",
     settings: Annotated[Path | None, typer.Option(help="A TOML file. The store keeps it for later runs.")] = None,
+    models: Annotated[Path | None, typer.Option(help="Pin the models that another store exported.")] = None,
     cluster: Cluster = "local",
     workers: WorkerCount = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the call and show what is left to do.")] = False,
@@ -66,16 +69,29 @@ def run(
     """Compute whatever the store lacks, making the store if need be."""
     cohort = cohort_engine.Cohort(store)
     done = cohort.run(
-        manifest=manifest, until=until, settings=settings, client=cluster, workers=workers, dry_run=dry_run
+        manifest=manifest,
+        until=until,
+        settings=settings,
+        models=models,
+        client=cluster,
+        workers=workers,
+        dry_run=dry_run,
     )
     print("Dry run: nothing was changed." if dry_run else f"Computed {done.n_computed} results.")
     _finish(done)
 
 
 @app.command()
-def fit(store: StorePath, cluster: Cluster = "local", workers: WorkerCount = None) -> None:
-    """Fit and pin a new atlas, and match every scan to it."""
-    _finish(cohort_engine.Cohort.open(store).run(client=cluster, workers=workers, refit=True))
+def fit(
+    store: StorePath,
+    where: Annotated[
+        str | None, typer.Option(metavar="SQL", help="Which scans may train, such as \"site = 'A'\".")
+    ] = None,
+    cluster: Cluster = "local",
+    workers: WorkerCount = None,
+) -> None:
+    """Fit and pin new shape models and a new atlas, and apply them to every scan."""
+    _finish(cohort_engine.Cohort.open(store).fit(where, client=cluster, workers=workers))
 
 
 @app.command()

@@ -4,7 +4,7 @@ import csv
 import json
 import math
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from decimal import Decimal
 from enum import StrEnum
@@ -71,8 +71,14 @@ def print_status(status: "Status") -> None:
         f"Scans:  {counts(status.scans)}",
         "Stages: " + ", ".join(f"{stage} {done}/{total}" for stage, (done, total) in status.stages.items()),
         f"QC:     {counts(status.qc)}",
+        f"Shapes: {status.shape_models}",
         f"Atlas:  {status.atlas}",
     ]
+    if status.changes:
+        lines.append(f"Would:  {counts(Counter(str(change['change']) for change in status.changes))}")
+    for change in (change for change in status.changes if change.get("field")):
+        values = "" if change["old"] is change["new"] is None else f": {change['old']} -> {change['new']}"
+        lines.append(f"  {change['scan_id']} {change['field']}{values}")
     by_reason = defaultdict(list)
     for scan_id, reason in status.failures.items():
         by_reason[reason].append(scan_id)

@@ -35,7 +35,10 @@ class Ledger:
     def is_due(self, step: Step) -> bool:
         return self.record(step) is None and self.failure(step) is None
 
+    def assume(self, records: Iterable[Record]) -> None:
+        self._records |= {record.key: record for record in records}
+
     def note(self, outcome: Outcome) -> None:
-        self._records |= {record.key: record for record in outcome.records}
+        self.assume(outcome.records)
         self.setbacks |= outcome.setbacks
         self.n_computed += outcome.n_computed

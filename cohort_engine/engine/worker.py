@@ -12,7 +12,7 @@ from typing import Any
 
 from cohort_engine.engine.ledger import Ledger, Outcome
 from cohort_engine.engine.steps import Result, Step
-from cohort_engine.schema.errors import DamagedResultError, ScanError, SourceUnavailableError, UsageError
+from cohort_engine.schema.errors import DamagedResultError, ScanError, TransientScanError, UsageError
 from cohort_engine.schema.version import __version__
 from cohort_engine.store import Record, Results
 
@@ -37,7 +37,7 @@ def run_unit(results: Results, steps: Sequence[Step]) -> Outcome:
         except UsageError:
             raise
         except Exception as error:
-            if not isinstance(error, ScanError) or isinstance(error, SourceUnavailableError):
+            if not isinstance(error, ScanError) or isinstance(error, TransientScanError):
                 ledger.setbacks[step.key] = _describe(step, error)
                 continue
             result, failure = Result(), str(error)
@@ -65,7 +65,7 @@ def _environment() -> dict[str, Any]:
 
 
 def _describe(step: Step, error: Exception) -> str:
-    if isinstance(error, SourceUnavailableError | DamagedResultError):
+    if isinstance(error, TransientScanError | DamagedResultError):
         return str(error)
     if isinstance(error, MemoryError):
         return f"The {step.stage.name} stage ran out of memory. Run again with fewer workers."

@@ -7,16 +7,15 @@ from typing import Any
 
 from cohort_engine.engine.ledger import Ledger
 from cohort_engine.engine.steps import Step, Stored
-from cohort_engine.pipeline.registry import LABELS, Entry, Registry
-from cohort_engine.pipeline.stages import atlas, bmo, fshape, ingest, measure, segment, template
+from cohort_engine.pipeline.registry import LABELS, MODEL_STAGES, Entry, Registry
+from cohort_engine.pipeline.stages import atlas, bmo, custom, fshape, ingest, measure, segment, shapes, template
 from cohort_engine.readers import cirrus
 from cohort_engine.schema import inputs
 from cohort_engine.schema.errors import StoreError
-from cohort_engine.schema.settings import AtlasSettings
 from cohort_engine.store import Record
 
 SCAN_STAGES = ("ingest", "segment", "bmo", "measure")
-STAGES = (*SCAN_STAGES, "atlas")
+STAGES = (*SCAN_STAGES, *MODEL_STAGES)
 
 
 @dataclass
@@ -39,13 +38,11 @@ class Plan:
     def __init__(self, registry: Registry, ledger: Ledger) -> None:
         self.registry, self.ledger, self.settings = registry, ledger, registry.settings
         self.scans = {scan_id: self._plan_scan(scan_id, entry) for scan_id, entry in registry.scans.items()}
-        self.model = self._pinned_model()
+        self.models = {name: self._pinned_model(name, pin.key) for name, pin in registry.models.items()}
         self._find_duplicates()
         self._pair_rasters()
-        if self.model:
-            for scan in self.atlas_candidates():
-                scan.steps["fshape"] = self.fshape_step(scan, template.settings_of(self.model))
-                scan.steps["atlas"] = atlas.step(scan.steps["fshape"], self.model)
+        for scan in self.usable_scans():
+            self._plan_after_measure(scan)
 
     def values(self, scan: PlannedScan, stage: str) -> dict[str, Any] | None:
         record = self.ledger.record(scan.steps[stage]) if stage in scan.steps else None
@@ -74,21 +71,21 @@ class Plan:
         units = (sorted(unit, key=lambda scan: scan.facts.get("pattern") == "cube") for unit in together.values())
         return [[[scan.steps[stage] for stage in stages if stage in scan.steps] for scan in unit] for unit in units]
 
-    def atlas_candidates(self) -> list[PlannedScan]:
-        cubes = (scan for scan in self.scans.values() if scan.facts.get("pattern") == "cube")
-        return [scan for scan in cubes if (self.values(scan, "measure") or {}).get("qc", "fail") != "fail"]
+    def usable_scans(self) -> list[PlannedScan]:
+        return [
+            scan for scan in self.scans.values() if (self.values(scan, "measure") or {}).get("qc", "fail") != "fail"
+        ]
 
-    def fshape_step(self, scan: PlannedScan, settings: AtlasSettings) -> Step:
-        return fshape.step(scan.steps["bmo"], settings)
+    def usable_cubes(self) -> list[PlannedScan]:
+        return [scan for scan in self.usable_scans() if scan.facts["pattern"] == "cube"]
 
     def _plan_scan(self, scan_id: str, entry: Entry) -> PlannedScan:
         stated = {name: value for name, value in entry.fields.items() if value is not None and name in inputs.MANIFEST}
         covariates = {name: value for name, value in entry.fields.items() if name not in inputs.MANIFEST}
         if "days" in stated:
             stated.setdefault("visit", f"day {stated['days']:g}")
-        scan = PlannedScan(
-            scan_id, entry, stated | {"eye": stated.get("eye_override") or stated.get("eye")}, covariates
-        )
+        eye = stated.get("eye_override") or stated.get("eye")
+        scan = PlannedScan(scan_id, entry, stated | {"eye": eye}, covariates)
         if stated.get("use") == "no":
             scan.skipped = "`use` is no"
         elif "skip_reason" in stated:
@@ -96,19 +93,32 @@ class Plan:
         elif entry.source.digest:
             scan.steps["ingest"] = ingest.step(entry.path, entry.source.digest, stated)
             scan.steps["segment"] = segment.step(scan.steps["ingest"], self.settings.segment)
-            scan.steps["bmo"] = bmo.step(scan.steps["segment"], self.settings.bmo)
-            scan.steps["measure"] = measure.step(scan.steps["bmo"], self.settings.measure)
+            self._plan_from_bmo(scan)
             read = self.values(scan, "ingest") or {}
             scan.facts |= {name: read[name] for name in ("eye", "pattern", *inputs.COLUMNS) if name in read}
             scan.facts.setdefault("device", read.get("device"))
         return scan
 
-    def _pinned_model(self) -> Record | None:
-        pin = self.registry.atlas
-        model = self.ledger.record(Stored(template.STAGE.name, pin.key)) if pin else None
-        if pin and not model:
-            raise StoreError(f"The store has lost the record of its atlas, {pin.key}. Restore it from a backup.")
-        return model
+    def _plan_from_bmo(self, scan: PlannedScan, raster: Step | None = None) -> None:
+        scan.steps["bmo"] = bmo.step(scan.steps["segment"], self.settings.bmo, raster)
+        scan.steps["measure"] = measure.step(
+            scan.steps["bmo"], self.settings.measure, scan.facts.get("axial_length_mm")
+        )
+
+    def _plan_after_measure(self, scan: PlannedScan) -> None:
+        measured = scan.steps["measure"]
+        if (model := self.models.get("shapes")) and shapes.has_landmarks(self.values(scan, "measure") or {}):
+            scan.steps["shapes"] = shapes.step(measured, Stored(model.stage, model.key))
+        if (model := self.models.get("atlas")) and scan.facts["pattern"] == "cube":
+            scan.steps["fshape"] = fshape.step(scan.steps["bmo"], template.settings_of(model))
+            scan.steps["atlas"] = atlas.step(scan.steps["fshape"], model)
+        for name, recipe in self.registry.custom.items():
+            scan.steps[f"map {name}"] = custom.step(measured, recipe, None)
+
+    def _pinned_model(self, name: str, key: str) -> Record:
+        if model := self.ledger.record(Stored(MODEL_STAGES[name], key)):
+            return model
+        raise StoreError(f"The store has lost the record of its {name} model, {key}. Restore it from a backup.")
 
     def _find_duplicates(self) -> None:
         read = [(scan, values) for scan in self.scans.values() if (values := self.values(scan, "ingest"))]
@@ -131,9 +141,9 @@ class Plan:
         usable = [scan for scan in self.scans.values() if "measure" in scan.steps]
         rasters: dict[tuple, PlannedScan] = {}
         for scan in sorted(usable, key=lambda scan: scan.facts.get("use") != "yes"):
-            if scan.facts.get("pattern") == "raster" and not self.ledger.failure(scan.steps["measure"]):
+            if scan.facts.get("pattern") == "raster" and not self.ledger.failure(scan.steps["segment"]):
                 rasters.setdefault(pairing(scan), scan)
         for cube in usable:
             if cube.facts.get("pattern") == "cube" and (raster := rasters.get(pairing(cube))):
                 cube.partner, raster.partner = raster.scan_id, raster.partner or cube.scan_id
-                cube.steps["measure"] = measure.step(cube.steps["bmo"], self.settings.measure, raster.steps["measure"])
+                self._plan_from_bmo(cube, raster.steps["segment"])

@@ -1,4 +1,4 @@
-"""What the user has told the store: its scans, their sources, the settings and the pinned atlas."""
+"""What the user has told the store: its scans, their sources, the settings and the pinned models."""
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -15,6 +15,8 @@ from cohort_engine.schema.settings import Settings
 from cohort_engine.store import Snapshot, Store
 
 _FILE = "registry.json"
+# The stage that fits each model, by the stage that applies it.
+MODEL_STAGES = {"shapes": "shape_model", "atlas": "template"}
 LABELS = ("subject", "eye", "visit")
 
 
@@ -35,14 +37,15 @@ class Entry(BaseModel):
 
 class Pin(BaseModel):
     key: str
-    provisional: bool
+    origin: str  # provisional, fitted or imported
 
 
 class Registry(BaseModel):
     settings: Settings = Settings()
     scans: dict[str, Entry] = {}
     history: list[dict[str, str | None]] = []
-    atlas: Pin | None = None
+    models: dict[str, Pin] = {}
+    custom: dict[str, dict[str, str]] = {}  # What identifies each of the user's own functions, by its table.
 
     def add(self, rows: Sequence[ManifestRow]) -> None:
         """Add or update scans. Rows and columns that the manifest omits stay as they are."""

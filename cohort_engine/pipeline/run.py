@@ -1,123 +1,128 @@
 """One run: whatever is missing, from the sources to the atlas."""
 
+import re
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 
 from cohort_engine.engine.driver import Driver
-from cohort_engine.engine.ledger import Ledger, Outcome
+from cohort_engine.engine.ledger import Outcome
+from cohort_engine.engine.steps import Step
 from cohort_engine.engine.worker import commit
-from cohort_engine.pipeline.plan import SCAN_STAGES, Plan
-from cohort_engine.pipeline.registry import Pin, Registry, Source, load_registry, update_registry
-from cohort_engine.pipeline.sources import refresh_sources, touched_sources
-from cohort_engine.pipeline.stages import template
+from cohort_engine.pipeline.models import MODELS, CannotFit, training_steps
+from cohort_engine.pipeline.plan import SCAN_STAGES, STAGES, Plan
+from cohort_engine.pipeline.reading import Reader
+from cohort_engine.pipeline.registry import Pin, Registry, update_registry
+from cohort_engine.pipeline.sources import refresh_sources
+from cohort_engine.pipeline.stages import custom, template
 from cohort_engine.pipeline.status import Status, summarise
 from cohort_engine.pipeline.tables import open_ledger, publish_tables
-from cohort_engine.pipeline.training import CannotFit, baseline_cubes, has_shape, require_two
-from cohort_engine.readers.manifest import read_manifest
-from cohort_engine.schema.errors import UsageError
-from cohort_engine.schema.settings import SettingsSource, load_settings
+from cohort_engine.schema.columns import TABLES
+from cohort_engine.schema.errors import CohortError, UsageError
 from cohort_engine.store import Store
 
-
-def record_request(store: Store, manifest: str | Path | None, settings: SettingsSource | None) -> Registry:
-    """Take a manifest and settings into the store, making it if need be. If either is wrong, nothing changes."""
-    registry = update_registry(store, _request(store, manifest, settings))
-    publish_tables(store, open_ledger(store, remember_setbacks=True))
-    return registry
-
-
-def preview(store: Store, manifest: str | Path | None, settings: SettingsSource | None) -> Status:
-    """The status from which such a run would start. A file that has been touched counts as new."""
-    change, registry = _request(store, manifest, settings), load_registry(store)
-    change(registry)
-    touched, unavailable = touched_sources(registry)
-    for (scan_id, _), source in (dict.fromkeys(touched, Source()) | unavailable).items():
-        registry.scans[scan_id].source = source
-    return summarise(Plan(registry, open_ledger(store, remember_setbacks=False)))
+_STEPS_OF_MODEL = {"shapes": ("shapes",), "atlas": ("fshape", "atlas")}
+_FILTERED_SCANS = (
+    "select scan_id from scans join (select * exclude (subject, eye, visit, days, pattern, device) from features) "
+    "using (scan_id) where "
+)
 
 
-def current_status(store: Store) -> Status:
-    return summarise(Plan(load_registry(store), open_ledger(store, remember_setbacks=True)))
-
-
-def lock(store: Store, name: str) -> None:
-    store.require()
-    status = summarise(publish_tables(store, open_ledger(store, remember_setbacks=True)))
-    if pending := status.scans.get("pending"):
-        raise UsageError(f"{pending} scans are pending, and would be missing from the lock for good. Run first.")
-    latest = {"tables": store.tables.latest(), "registry": store.registry.latest()}
-    store.locks.create(name, {series: snapshot.number for series, snapshot in latest.items() if snapshot})
-
-
-def _request(store: Store, manifest: str | Path | None, settings: SettingsSource | None) -> Callable[[Registry], None]:
-    store.exists()  # Refuses a folder that holds something else.
-    rows = [] if manifest is None else read_manifest(manifest)
-    chosen = None if settings is None else load_settings(settings)
-
-    def change(registry: Registry) -> None:
-        registry.add(rows)
-        registry.settings = chosen or registry.settings
-
-    return change
-
-
-@dataclass
 class Run:
-    store: Store
-    registry: Registry
-    driver: Driver
-    ledger: Ledger = field(init=False)
+    def __init__(self, store: Store, registry: Registry, driver: Driver) -> None:
+        self.store, self.registry, self.driver = store, registry, driver
+        self.ledger = open_ledger(store, remember_setbacks=False)
 
-    def __post_init__(self) -> None:
-        self.ledger = open_ledger(self.store, remember_setbacks=False)
+    def through(self, until: str) -> Status:
+        wanted = STAGES[: STAGES.index(until) + 1]
+        with self._publishing():
+            self._analyse_scans(wanted)
+            for name in (name for name in MODELS if name in wanted):
+                if name not in self.registry.models:
+                    with suppress(CannotFit):  # The status gives the reason.
+                        self._pin({name: self._fit(name)}, "provisional")
+                self._map(_STEPS_OF_MODEL[name], name)
+        return summarise(self._plan())
 
-    def through(self, until: str, *, refit: bool = False) -> Status:
+    def refit(self, where: str | None) -> Status:
+        """Replace each model that the data can support. `where` picks the scans that may train them."""
+        with self._publishing():
+            self._analyse_scans(SCAN_STAGES)
+            publish_tables(self.store, self.ledger)
+            among = None if where is None else set(Reader(self.store).query(_FILTERED_SCANS + where)[0].to_pylist())
+            keys, refusals = {}, []
+            for name in MODELS:
+                try:
+                    keys[name] = self._fit(name, among)
+                except CannotFit as reason:
+                    refusals.append(f"{name}: {reason}")
+                    # Keeping the old one would leave two models from different scans, and look like success.
+                    if name in self.registry.models or len(refusals) == len(MODELS):
+                        raise UsageError(f"Cannot fit {'; '.join(refusals)}. No model was replaced.") from None
+            self._pin(keys, "fitted")
+        return self.through("atlas")
+
+    def apply(self, function: Callable, name: str, version: int | str) -> None:
+        """Map a user's function over the usable scans, into a table of its own."""
+        if not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", name) or name in TABLES:
+            raise UsageError(f"{name!r} cannot name a table. Use lower-case letters, digits and _, and a new name.")
+        recipe = {"name": name, "version": str(version), "code": custom.code_digest(function)}
+        self.ledger = open_ledger(self.store, remember_setbacks=True)
+        self.registry = update_registry(self.store, lambda latest: latest.custom.update({name: recipe}))
+        steps = [custom.step(scan.steps["measure"], recipe, function) for scan in self._plan().usable_scans()]
+        for step in steps:
+            self.ledger.setbacks.pop(step.key, None)
+        with self._publishing():
+            self._run(steps, name)
+        reasons = [self.ledger.failure(step) for step in steps]
+        if steps and all(reasons):
+            raise UsageError(f"The function failed on every scan. The first gave {reasons[0]}")
+
+    @contextmanager
+    def _publishing(self) -> Iterator[None]:
+        """The tables show whatever was committed, however the run ends."""
         try:
-            self.registry = refresh_sources(self.store, self.registry, self.driver)
-            # Pairs and duplicates are known only once the files have been read.
-            self._map(("ingest",), "ingest")
-            if until != "ingest":
-                self._map(SCAN_STAGES[1 : SCAN_STAGES.index(until) + 1 if until in SCAN_STAGES else None], "analyse")
-            if until == "atlas":
-                self._atlas(refit)
+            yield
         finally:
-            plan = publish_tables(self.store, self.ledger)
-        return summarise(plan)
+            publish_tables(self.store, self.ledger)
+
+    def _plan(self) -> Plan:
+        return Plan(self.registry, self.ledger)
+
+    def _analyse_scans(self, wanted: tuple[str, ...]) -> None:
+        self.registry = refresh_sources(self.store, self.registry, self.driver)
+        # Pairs and duplicates are known only once the files have been read.
+        self._map(("ingest",), "ingest")
+        self._map(tuple(stage for stage in SCAN_STAGES[1:] if stage in wanted), "analyse")
 
     def _map(self, stages: tuple[str, ...], title: str) -> None:
-        self.driver.run_steps(self.ledger, lambda: Plan(self.registry, self.ledger).units(stages), title=title)
+        self.driver.run_steps(self.ledger, lambda: self._plan().units(stages), title=title)
 
-    def _atlas(self, refit: bool) -> None:
-        if refit:
-            try:
-                self._fit_template(provisional=False)
-            except CannotFit as reason:
-                raise UsageError(f"Cannot fit: {reason}.") from None
-        elif self.registry.atlas is None:
-            with suppress(CannotFit):  # The status gives the reason.
-                self._fit_template(provisional=True)
-        self._map(("fshape", "atlas"), "match atlas")
+    def _run(self, steps: Collection[Step], title: str) -> None:
+        self.driver.run_steps(self.ledger, lambda: [[[step]] for step in steps], title=title)
 
-    def _fit_template(self, *, provisional: bool) -> None:
-        plan = Plan(self.registry, self.ledger)
-        scans = baseline_cubes(plan)
-        publish_tables(self.store, self.ledger)  # The features need not wait for the atlas.
-        shapes = {scan.scan_id: plan.fshape_step(scan, plan.settings.atlas) for scan in scans}
-        self.driver.run_steps(self.ledger, lambda: [[[step]] for step in shapes.values()], title="cut fshapes")
-        usable = require_two([scan for scan in scans if has_shape(plan, scan)])
-        step = template.step({scan.scan_id: shapes[scan.scan_id] for scan in usable}, plan.settings)
-        if self.ledger.record(step) is None:
-            started = time.perf_counter()
+    def _fit(self, name: str, among: Collection[str] | None = None) -> str:
+        kind, plan = MODELS[name], self._plan()
+        self._run(training_steps(plan, kind, among).values(), f"prepare {name}")
+        # Asked again, since some scans may have turned out to give nothing to train on.
+        step = kind.step(training_steps(plan, kind, among), plan.settings)
+        if step.stage is not template.STAGE:
+            self._run([step], f"fit {name}")
+        elif self.ledger.record(step) is None:
+            publish_tables(self.store, self.ledger)  # The features need not wait for the atlas.
             self.driver.workers.check(self.store.root)
+            started = time.perf_counter()
             training = [record for source in step.inputs.values() if (record := self.ledger.record(source))]
             fitted = template.fit(step, self.store.results, training, self.driver)
             self.ledger.note(Outcome([commit(self.store.results, step, fitted, started)], {}, 1))
+        if failure := self.ledger.failure(step):
+            raise CohortError(f"Cannot fit {name}. {failure}")
+        return step.key
 
+    def _pin(self, keys: dict[str, str], origin: str) -> None:
         def pin(latest: Registry) -> None:
-            if latest.atlas is None or not provisional:
-                latest.atlas = Pin(key=step.key, provisional=provisional)
+            for name, key in keys.items():
+                if origin != "provisional" or name not in latest.models:
+                    latest.models[name] = Pin(key=key, origin=origin)
 
         self.registry = update_registry(self.store, pin)

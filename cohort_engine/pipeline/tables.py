@@ -17,6 +17,7 @@ from cohort_engine.store.parquet import SUFFIX, encode_table, read_table
 Row = dict[str, Any]
 _TYPES = {"text": pa.string(), "number": pa.float64(), "integer": pa.int64(), "boolean": pa.bool_()}
 _WITH_COVARIATES = ("scans", "visits", "changes")
+_FAILED_QC = "the scan failed quality control"
 _SETBACKS = "setbacks.json"
 
 
@@ -34,33 +35,31 @@ def publish_tables(store: Store, ledger: Ledger) -> Plan:
     while True:
         # In this order, tables made from an old registry cannot follow those made from a newer one.
         previous, plan = store.tables.latest(), Plan(load_registry(store), ledger)
-        contents = {name + SUFFIX: _parquet(name, rows) for name, rows in _rows(plan).items()}
+        contents = {name + SUFFIX: encode_table(table) for name, table in _tables(plan).items()}
         contents[_SETBACKS] = json.dumps(ledger.setbacks, sort_keys=True).encode()
         if store.tables.publish(contents, after=previous):
             return plan
 
 
-def _rows(plan: Plan) -> dict[str, list[Row]]:
+def _tables(plan: Plan) -> dict[str, pa.Table]:
     ordered = [scan for _, scan in sorted(plan.scans.items())]
     scans = [_scan_row(plan, scan, covariates) for scan, covariates in zip(ordered, _covariates(ordered), strict=True)]
     measured = [(scan, row) for scan, row in zip(ordered, scans, strict=True) if "qc" in row]
+    cubes = [(scan, row) for scan, row in measured if row["pattern"] == "cube" and "atlas" in plan.models]
     visits = visit_rows(scans, plan.settings.visit_order)
-    results = [(None, plan.model)] + [
-        (s.scan_id, plan.ledger.record(step)) for s in ordered for step in s.steps.values()
-    ]
-    return {
+    results: list[tuple[str | None, Record | None]] = [(None, model) for model in plan.models.values()]
+    results += [(scan.scan_id, plan.ledger.record(step)) for scan in ordered for step in scan.steps.values()]
+    rows = {
         "scans": scans,
         "features": [row for _, row in measured],
         "visits": visits,
         "changes": change_rows(visits),
-        "atlas": [
-            row | _atlas_row(plan, scan, plan.model)
-            for scan, row in measured
-            if plan.model and row["pattern"] == "cube"
-        ],
+        "atlas": [row | _atlas_row(plan, scan) for scan, row in cubes],
         "history": list(plan.registry.history),
         "results": [_provenance(scan_id, record) for scan_id, record in results if record],
     }
+    custom = {name: _custom_table(plan, [scan for scan, _ in measured], name) for name in plan.registry.custom}
+    return {name: _table(name, rows[name]) for name in TABLES} | custom
 
 
 def _covariates(scans: list[PlannedScan]) -> list[Row]:
@@ -73,14 +72,41 @@ def _scan_row(plan: Plan, scan: PlannedScan, covariates: Row) -> Row:
     status, reason = plan.state(scan)
     row = scan.facts | {"scan_id": scan.scan_id, "status": status, "reason": reason, "covariates": covariates}
     row |= {"paired_scan_id": scan.partner, "same_pixels_as": scan.same_pixels_as}
-    return row | (plan.values(scan, "measure") or {})
+    if (measured := plan.values(scan, "measure")) is None:
+        return row
+    model = plan.models.get("shapes")
+    why_not = (
+        _why_missing(plan, scan, "shapes", "the scan gives no landmarks") if model else "there are no shape models"
+    )
+    shapes = plan.values(scan, "shapes") or {"shape_reason": why_not}
+    return row | measured | shapes | {"shape_model_id": model and model.short_key}
 
 
-def _atlas_row(plan: Plan, scan: PlannedScan, model: Record) -> Row:
-    step = scan.steps.get("atlas")
-    why_not = (plan.ledger.failure(step) or "waiting for atlas") if step else "the scan failed quality control"
-    row = {"atlas_id": model.short_key, "in_training": scan.scan_id in model.provenance["inputs"]}
-    return row | (plan.values(scan, "atlas") or {"reason": why_not})
+def _why_missing(plan: Plan, scan: PlannedScan, stage: str, if_unplanned: str = _FAILED_QC) -> str:
+    step = scan.steps.get(stage)
+    return (plan.ledger.failure(step) or f"waiting for {stage}") if step else if_unplanned
+
+
+def _atlas_row(plan: Plan, scan: PlannedScan) -> Row:
+    model = plan.models["atlas"]
+    in_training = scan.scan_id in model.provenance["inputs"] and plan.registry.models["atlas"].origin != "imported"
+    matched = plan.values(scan, "atlas") or {"reason": _why_missing(plan, scan, "atlas")}
+    return {"atlas_id": model.short_key, "in_training": in_training} | matched
+
+
+def _custom_table(plan: Plan, scans: list[PlannedScan], name: str) -> pa.Table:
+    rows = [plan.values(scan, f"map {name}") for scan in scans]
+    columns = {"scan_id": pa.array([scan.scan_id for scan in scans], pa.string())}
+    for column in dict.fromkeys(column for row in rows for column in row or ()):
+        values = [(row or {}).get(column) for row in rows]
+        try:
+            columns[column] = pa.array(values)
+        except (pa.ArrowException, OverflowError):
+            columns[column] = pa.array([None if value is None else str(value) for value in values])
+    reasons = [
+        _why_missing(plan, scan, f"map {name}") if row is None else None for scan, row in zip(scans, rows, strict=True)
+    ]
+    return pa.table(columns | {"reason": pa.array(reasons, pa.string())})
 
 
 def _provenance(scan_id: str | None, record: Record) -> Row:
@@ -88,10 +114,10 @@ def _provenance(scan_id: str | None, record: Record) -> Row:
     return record.provenance | names | {"record": json.dumps(vars(record), sort_keys=True)}
 
 
-def _parquet(table: str, rows: list[Row]) -> bytes:
+def _table(table: str, rows: list[Row]) -> pa.Table:
     columns = TABLES[table].columns
     arrays = {name: pa.array([row.get(name) for row in rows], _TYPES[column.kind]) for name, column in columns.items()}
     for name in rows[0]["covariates"] if rows and table in _WITH_COVARIATES else ():
         values = [row["covariates"][name] for row in rows]
         arrays[name] = pa.array(values, pa.string() if all(value is None for value in values) else None)
-    return encode_table(pa.table(arrays))
+    return pa.table(arrays)

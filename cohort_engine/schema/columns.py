@@ -12,7 +12,10 @@ _KEYS = {
     "pattern": Column("text", "How the B-scans are laid out."),
 }
 
-VISIT_MEASURES = disc.MEASURES
+_SHAPE_MODEL = {"shape_model_id": Column("text", "The pinned shape models.")}
+VISIT_MEASURES = disc.MEASURES | {
+    name: column for name, column in disc.SHAPE_COLUMNS.items() if column.kind == "number"
+}
 
 # A difference between visits means little if one of these has changed too.
 COMPARED_BETWEEN_VISITS = {
@@ -20,7 +23,7 @@ COMPARED_BETWEEN_VISITS = {
     "circle_diameter_mm": disc.COLUMNS["circle_diameter_mm"],
     "segmentation_source": layers.COLUMNS["segmentation_source"],
     "bmo_source": Column("text", "How the BMO was found."),
-    "shape_model_id": Column("text", "The pinned shape models."),
+    **_SHAPE_MODEL,
 }
 
 _VISIT = {
@@ -51,6 +54,8 @@ TABLES = {
             "device": Column("text", "As in `scans`."),
             **layers.COLUMNS,
             **disc.COLUMNS,
+            **disc.SHAPE_COLUMNS,
+            **_SHAPE_MODEL,
         },
     ),
     "visits": Table(

@@ -24,8 +24,12 @@ class ScanError(CohortError):
     """One scan cannot be processed. The message goes into tables, so it never holds a path."""
 
 
-class SourceUnavailableError(ScanError):
-    """A scan's file cannot be read just now. The next run tries again."""
+class TransientScanError(ScanError):
+    """The cause lies outside what the result's key covers, so the next run tries again."""
+
+
+class SourceUnavailableError(TransientScanError):
+    """A scan's file cannot be read just now."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

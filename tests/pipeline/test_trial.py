@@ -99,14 +99,19 @@ def test_a_setting_recomputes_its_own_stage_and_is_kept(trial, finished):
     assert_same_tables(cohort, finished[0])
 
 
-def test_new_scans_move_no_earlier_row_until_a_refit(trial, finished, tmp_path):
+def test_new_scans_move_no_earlier_row_until_a_refit(trial, finished, tmp_path, client):
     cohort, _, run = trial
     assert "outgrown" in run(small_rows(tmp_path, range(3, 6))).atlas
-    for name in ("features", "atlas"):
-        pd.testing.assert_frame_equal(cohort.table(name)[:3], finished[0].table(name), check_exact=True)
-    assert cohort.table("atlas").in_training.tolist() == [True] * 3 + [False] * 3
-    assert run(refit=True).atlas.endswith("fitted on 6 eyes")
-    assert cohort.table("atlas").in_training.all()
+    pd.testing.assert_frame_equal(cohort.table("atlas")[:3], finished[0].table("atlas"), check_exact=True)
+    six = cohort.table("features")
+    assert six.bm_shape_3d.notna().all()
+    run(small_rows(tmp_path, [6]))
+    pd.testing.assert_frame_equal(cohort.table("features")[:6], six, check_exact=True)
+    assert cohort.table("atlas").in_training.tolist() == [True] * 3 + [False] * 4
+    assert cohort.fit("subject != 'S0'", client=client, progress=False).atlas.endswith("fitted on 6 eyes")
+    assert cohort.table("atlas").in_training.tolist() == [False] + [True] * 6
+    with pytest.raises(UsageError, match="No model was replaced"):
+        cohort.fit("age > 40", client=client, progress=False)
 
 
 def test_new_pixels_supersede_and_a_moved_or_deleted_file_loses_nothing(trial, finished, tmp_path):
@@ -146,7 +151,8 @@ def test_a_raster_pairs_with_its_cube_and_cannot_hold_it_back(trial, tmp_path):
     assert list(status.failures) == ["r1"]
     cubes = cohort.query("select * from features join scans using (scan_id) where scan_id like 'c%' order by 1")
     assert cubes.paired_scan_id.fillna("").tolist() == ["r0", "", ""]
-    assert cubes.raster_bmo_width_mm[0] == pytest.approx(cubes.bmo_width_mm[0], abs=0.2)
+    bmo = json.loads(cohort.query("select record from results where scan_id = 'c0' and stage = 'bmo'").record[0])
+    assert "raster_layers" in bmo["provenance"]["inputs"]
 
 
 def test_an_atlas_needs_two_eyes_and_an_order_of_visits(client, tmp_path):
@@ -194,10 +200,11 @@ def test_queries_only_read(finished, sql):
         finished[0].query(sql)
 
 
-def test_a_lock_outlasts_deliveries_corrections_and_refits(trial, finished, tmp_path):
+def test_a_lock_outlasts_deliveries_corrections_and_refits(trial, finished, tmp_path, client):
     cohort, rows, run = trial
     cohort.lock("interim-1")
-    run([rows[0] | {"age": 99, "spacing_z_um": 5.2}, *small_rows(tmp_path, [3])], refit=True)
+    run([rows[0] | {"age": 99, "spacing_z_um": 5.2}, *small_rows(tmp_path, [3])])
+    cohort.fit(client=client, progress=False)
     locked = Cohort.open(cohort.path, at="interim-1")
     assert_same_tables(locked, finished[0])
     assert locked.scan("c0").equals(finished[0].scan("c0"))
@@ -206,3 +213,33 @@ def test_a_lock_outlasts_deliveries_corrections_and_refits(trial, finished, tmp_
     for forbidden in (locked.run, lambda: cohort.lock("interim-1"), lambda: cohort.lock("../x")):
         with pytest.raises(UsageError):
             forbidden()
+
+
+def test_maps_are_lazy_and_group_by_covariates(finished):
+    cohort, _ = finished
+    maps = cohort.maps()
+    assert all(array.chunks and array.dims == ("scan", "y", "x") for array in maps.values())
+    name = next(iter(maps))
+    np.testing.assert_array_equal(maps[name].sel(scan="c1"), cohort.scan("c1")[name])
+    np.testing.assert_allclose(maps.groupby("age").mean()[name].sel(age=41), cohort.scan("c1")[name], rtol=1e-6)
+
+
+def test_a_users_function_is_mapped_cached_and_queryable(trial, client, tmp_path):
+    cohort, _, run = trial
+
+    def make(factor, calls=tmp_path):
+        def brightness(scan):
+            (calls / f"{factor}-{scan.pixel_digest}").touch(exist_ok=False)
+            return {"grey": factor * scan.image.mean(), "side": scan.eye}
+
+        return brightness
+
+    options = {"name": "mine", "client": client, "progress": False}
+    table = cohort.map(make(1), **options)
+    assert table.grey.tolist() == pytest.approx([small_cube(seed).image.mean() for seed in range(3)])
+    pd.testing.assert_frame_equal(cohort.map(make(1), **options), table)
+    assert cohort.map(make(2), **options).grey.tolist() == pytest.approx(2 * table.grey)
+    run(small_rows(tmp_path, [3]))
+    assert cohort.query("select scan_id from mine where reason like 'waiting%'").scan_id.tolist() == ["c3"]
+    with pytest.raises(UsageError, match=r"failed on every scan.*no_such"):
+        cohort.map(lambda scan: scan.no_such, **options)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from cohort_engine.engine.steps import Result, Stage, Step
+from cohort_engine.pipeline.stages.bmo import own_results
 from cohort_engine.schema.settings import AtlasSettings
 from cohort_engine.schema.variables import join_datasets, make_dataset
 
@@ -16,7 +17,7 @@ _MESH_SETTINGS = {"bmo_margin_mm", "outer_radius_mm", "spokes", "rings"}
 
 
 def step(bmo: Step, settings: AtlasSettings) -> Step:
-    return Step(STAGE, settings.model_dump(include=_MESH_SETTINGS), {**bmo.inputs, "bmo": bmo})
+    return Step(STAGE, settings.model_dump(include=_MESH_SETTINGS), own_results(bmo))
 
 
 def compute(step: Step, inputs: Mapping[str, Result]) -> Result:

@@ -18,11 +18,7 @@ if TYPE_CHECKING:
 
 def step(training: Mapping[str, Step], settings: Settings) -> Step:
     """`training` holds the fshape step of each training scan, by scan id."""
-    return Step(STAGE, parameters_from(settings), dict(sorted(training.items())))
-
-
-def parameters_from(settings: Settings) -> dict:
-    return settings.model_dump(mode="json", include={"segment", "bmo", "atlas"})
+    return Step(STAGE, settings.model_dump(mode="json", include={"segment", "bmo", "atlas"}), training)
 
 
 def settings_of(record: Record) -> AtlasSettings:

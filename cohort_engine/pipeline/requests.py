@@ -1,0 +1,84 @@
+"""What a user asks of a store before any computing. If any part of it is wrong, nothing changes."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from cohort_engine.pipeline.model_file import read_models
+from cohort_engine.pipeline.plan import Plan
+from cohort_engine.pipeline.registry import Pin, Registry, Source, load_registry, update_registry
+from cohort_engine.pipeline.sources import touched_sources
+from cohort_engine.pipeline.status import Status, summarise
+from cohort_engine.pipeline.tables import open_ledger, publish_tables
+from cohort_engine.readers.manifest import ManifestRow, read_manifest
+from cohort_engine.schema.errors import UsageError
+from cohort_engine.schema.settings import Settings, SettingsSource, load_settings
+from cohort_engine.store import Store
+
+
+@dataclass(frozen=True)
+class Request:
+    store: Store
+    rows: list[ManifestRow]
+    settings: Settings | None
+    models: dict[str, Any]
+
+    @classmethod
+    def read(
+        cls,
+        store: Store,
+        manifest: str | Path | None = None,
+        settings: SettingsSource | None = None,
+        models: str | Path | None = None,
+    ) -> "Request":
+        store.exists()  # Refuses a folder that holds something else.
+        return cls(
+            store,
+            [] if manifest is None else read_manifest(manifest),
+            None if settings is None else load_settings(settings),
+            {} if models is None else read_models(models),
+        )
+
+    def record(self) -> Registry:
+        """Take it into the store, making the store if need be."""
+        if self.models:
+            self._apply(load_registry(self.store))
+            self.store.ensure()
+        for record, dataset in self.models.values():
+            if not self.store.results.find(record.stage, record.key):
+                self.store.results.commit(record, dataset)
+        registry = update_registry(self.store, self._apply)
+        publish_tables(self.store, open_ledger(self.store, remember_setbacks=True))
+        return registry
+
+    def preview(self) -> Status:
+        """The status from which such a run would start. A file that has been touched counts as new."""
+        registry, ledger = load_registry(self.store), open_ledger(self.store, remember_setbacks=False)
+        n_before = len(registry.history)
+        self._apply(registry)
+        ledger.assume([record for record, _ in self.models.values()])
+        touched, unavailable = touched_sources(registry)
+        for (scan_id, _), source in (dict.fromkeys(touched, Source()) | unavailable).items():
+            registry.scans[scan_id].source = source
+        return replace(summarise(Plan(registry, ledger)), changes=registry.history[n_before:])
+
+    def _apply(self, registry: Registry) -> None:
+        registry.add(self.rows)
+        registry.settings = self.settings or registry.settings
+        for name, (record, _) in self.models.items():
+            if name not in registry.models or registry.models[name].key != record.key:
+                registry.models[name] = Pin(key=record.key, origin="imported")
+
+
+def current_status(store: Store) -> Status:
+    store.require()
+    return summarise(Plan(load_registry(store), open_ledger(store, remember_setbacks=True)))
+
+
+def lock(store: Store, name: str) -> None:
+    store.require()
+    status = summarise(publish_tables(store, open_ledger(store, remember_setbacks=True)))
+    if pending := status.scans.get("pending"):
+        raise UsageError(f"{pending} scans are pending, and would be missing from the lock for good. Run first.")
+    latest = {"tables": store.tables.latest(), "registry": store.registry.latest()}
+    store.locks.create(name, {series: snapshot.number for series, snapshot in latest.items() if snapshot})
