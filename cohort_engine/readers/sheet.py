@@ -1,47 +1,74 @@
 """A CSV, TSV or XLSX file as rows of text."""
 
+import codecs
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, time
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
-from zipfile import BadZipFile
+from zipfile import ZipFile
 
-from cohort_engine.schema.errors import UsageError
+from cohort_engine.schema.errors import UsageError, suggest
+from cohort_engine.schema.inputs import MANIFEST
 
 MAX_BYTES = 500_000_000
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 1_000
+_MAX_UNPACKED_BYTES = 2_000_000_000
 _ROWS_ABOVE_HEADER = 20
+_MOST_PROBLEMS_SHOWN = 40
 _MISSING = {"na", "n/a", "#n/a", "nan", "null", ".", "-", "/"}
 
 
 class Sheet(NamedTuple):
-    header: list[str]  # Lower case, with underscores between words.
+    header: list[str]  # As `column_name` gives them.
     rows: list[tuple[int, list[str]]]  # Each with its row number in the file.
+    above: list[str]  # The row over the header, likewise named.
 
 
-def read_sheet(path: Path, *, required: tuple[str, ...]) -> Sheet:
-    """The table whose header is the first row to hold every `required` name. Blank rows are dropped."""
+def column_name(cell: str) -> str:
+    """Lower case, with underscores between words. "Spacing X (µm)" is the product's `spacing_x_um`."""
+    plain = re.sub(r"\W+", "_", re.sub("[µμ]", "u", cell.lower())).strip("_")
+    return plain if plain in MANIFEST else re.sub(r"[\s-]+", "_", cell.strip().lower())
+
+
+def read_sheet(
+    path: Path, *, is_header: Callable[[list[str]], bool], wanted: str = "", sheet: str | None = None
+) -> Sheet:
+    """The table under the first row whose names pass `is_header`, which `wanted` describes. Blank rows are dropped."""
+    found = {}
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise UsageError(f"{path} is over the limit of {MAX_BYTES:,} bytes. Split it.")
-        for rows in _readings(path):
-            numbered = enumerate(rows, 1)
-            for _, cells in islice(numbered, _ROWS_ABOVE_HEADER):
-                header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
-                if set(required) <= set(header):
-                    return Sheet(header, _body(path, header, numbered))
+        if not path.is_file() or path.stat().st_size > MAX_BYTES:
+            raise UsageError(f"{path} is missing, not a file, or over the limit of {MAX_BYTES:,} bytes. Check it.")
+        for title, rows in _readings(path, sheet):
+            if title not in found and (table := _table(path, rows, is_header)):
+                found[title] = table
     except UnicodeDecodeError:
         raise UsageError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8" or as XLSX.') from None
-    except (OSError, csv.Error, BadZipFile, KeyError) as error:
-        raise UsageError(
-            f"Cannot read {path}: {getattr(error, 'strerror', error)}. Give a CSV, TSV or XLSX file."
-        ) from None
-    raise UsageError(f"{path} has no header row with the columns {' and '.join(required)}. Add one.")
+    except UsageError:
+        raise
+    except Exception as error:  # A damaged workbook fails in as many ways as it has parts.
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"Cannot read {path}: {cause}. Give a CSV, TSV or XLSX file.") from None
+    if len(found) > 1:
+        raise UsageError(f"{path} has such a table on several sheets: {', '.join(found)}. Choose or keep only one.")
+    if not found:
+        raise UsageError(f"{path} has no header row with {wanted}.")
+    return found.popitem()[1]
+
+
+def _table(path: Path, rows: Iterator[list[str]], is_header: Callable[[list[str]], bool]) -> Sheet | None:
+    numbered, above = enumerate(rows, 1), list[str]()
+    for _, cells in islice(numbered, _ROWS_ABOVE_HEADER):
+        header = [column_name(cell) for cell in cells]
+        if is_header(header):
+            # Files that were pasted together repeat their header.
+            return Sheet(header, _body(path, header, (row for row in numbered if row[1] != cells)), above)
+        above = header
+    return None
 
 
 def parse_number(cell: str) -> float:
@@ -69,29 +96,48 @@ def type_column(cells: Sequence[str | None]) -> list[Any]:
 
 def _body(path: Path, header: list[str], numbered: Iterator[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
     filled = ((number, [cell.strip() for cell in cells]) for number, cells in numbered if "".join(cells).strip())
-    rows = list(islice(filled, MAX_ROWS + 1)) if len(header) <= MAX_COLUMNS else None
+    rows = None if any(header[MAX_COLUMNS:]) else list(islice(filled, MAX_ROWS + 1))
     if rows is None or len(rows) > MAX_ROWS:
         raise UsageError(f"{path} is over the limit of {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns. Split it.")
     return rows
 
 
-def _readings(path: Path) -> Iterator[Iterator[list[str]]]:
-    """Each sheet of a workbook, or the text split by each separator."""
-    if path.suffix.lower() == ".xlsx":
-        import openpyxl
-
-        for sheet in openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True):
-            yield ([_as_shown(cell) for cell in row] for row in sheet.iter_rows())
+def _readings(path: Path, chosen: str | None) -> Iterator[tuple[str, Iterator[list[str]]]]:
+    """Each sheet of a workbook with its title, or the text split by each separator."""
+    content = path.read_bytes()
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise UsageError(f"{path} is an old or a password-protected workbook. Save it as XLSX, with no password.")
+    if content.startswith(b"PK\x03\x04"):
+        yield from _worksheets(path, io.BytesIO(content), chosen)
         return
-    text = path.read_text(encoding="utf-8-sig")
+    if chosen is not None:
+        raise UsageError(f"{path} is not a workbook, so it has no sheet {chosen!r}. Do not name one.")
+    text = content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
     for separator in ",;\t":
-        yield _split(path, text, separator)
+        yield "", _split(path, text, separator)
+
+
+def _worksheets(path: Path, content: io.BytesIO, chosen: str | None) -> Iterator[tuple[str, Iterator[list[str]]]]:
+    import openpyxl
+
+    if sum(part.file_size for part in ZipFile(content).infolist()) > _MAX_UNPACKED_BYTES:
+        raise UsageError(f"{path} unpacks to over the limit of {_MAX_UNPACKED_BYTES:,} bytes. Split it.")
+    book = openpyxl.load_workbook(content, read_only=True, data_only=True)
+    if chosen is None:
+        sheets = [sheet for sheet in book if sheet.sheet_state == "visible"]
+    elif not (sheets := [sheet for sheet in book if sheet.title.strip().lower() == chosen.strip().lower()]):
+        raise UsageError(f"{path} has no sheet {chosen!r}. {suggest(chosen, book.sheetnames)}")
+    for sheet in sheets:
+        sheet.reset_dimensions()  # Some writers declare too few rows, and the rest would be lost.
+        yield sheet.title, ([_as_shown(cell) for cell in row] for row in sheet.iter_rows())
 
 
 def _split(path: Path, text: str, separator: str) -> Iterator[list[str]]:
     # An unclosed quotation mark swallows every later row. It swallows this one too, and so is found out.
     end = "\0end"
-    rows = csv.reader(io.StringIO(f"{text}\n{end}"), delimiter=separator, skipinitialspace=separator != "\t")
+    rows = csv.reader(
+        io.StringIO(f"{text}\n{end}", newline=None), delimiter=separator, skipinitialspace=separator != "\t"
+    )
     for number, row in enumerate(rows, 1):
         if row == [end]:
             return
@@ -107,3 +153,10 @@ def _as_shown(cell: Any) -> str:
     if isinstance(value, int) and set(cell.number_format) == {"0"}:
         return str(value).zfill(len(cell.number_format))
     return "" if value is None else str(value)
+
+
+def raise_problems(heading: str, problems: list[str]) -> None:
+    """All of a table's problems in one error, if it has any."""
+    if problems:
+        more = len(problems) - _MOST_PROBLEMS_SHOWN
+        raise UsageError("\n  ".join([heading, *problems[:_MOST_PROBLEMS_SHOWN], *[f"And {more} more."] * (more > 0)]))

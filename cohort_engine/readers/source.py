@@ -1,43 +1,72 @@
-"""Recognising a scan's file again: cheaply by size and time, and surely by content."""
+"""Recognising a scan's files again: cheaply by size and time, and surely by content."""
 
 import hashlib
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from cohort_engine.readers import cirrus, pictures
-from cohort_engine.schema.errors import SourceUnavailableError
+from cohort_engine.readers import cirrus
+from cohort_engine.readers.formats import CIRRUS, files_of, reading_source
+from cohort_engine.schema.errors import ScanError, SourceUnavailableError
+from cohort_engine.schema.inputs import DEVICE_SURFACES, PATH_FIELDS
+
+__all__ = ["reading_source", "side_files", "source_digest", "source_stamp"]
+
+# Clocks of file systems are coarse, so a file that is newer than this could change again unnoticed.
+_SETTLED_NS = 3_000_000_000
 
 
-@contextmanager
-def reading_source() -> Iterator[None]:
-    """Turns the system's errors, which name the path, into ones that do not."""
-    try:
-        yield
-    except (FileNotFoundError, NotADirectoryError):
-        raise SourceUnavailableError("The file is missing. Check the manifest's `path`.") from None
-    except OSError as error:
-        raise SourceUnavailableError(f"The file cannot be read: {error.strerror}.") from None
+def side_files(fields: Mapping[str, Any]) -> dict[str, Path]:
+    return {name: Path(fields[name]) for name in PATH_FIELDS if fields.get(name) not in (None, DEVICE_SURFACES)}
 
 
-def _files(path: Path) -> list[Path]:
-    return pictures.pictures_in(path) if path.is_dir() else [path]
+def require_side_file(column: str, path: Path) -> None:
+    if not path.exists():
+        raise SourceUnavailableError(f"The file that `{column}` names is missing. Check it in the manifest.")
 
 
 def source_stamp(path: Path, fields: Mapping[str, Any]) -> str:
-    """Changes whenever the file is rewritten. It reads no pixels."""
-    states = [
-        (file.name, (state := file.stat()).st_size, state.st_mtime_ns, state.st_ctime_ns) for file in _files(path)
-    ]
+    """Changes whenever one of the files is rewritten. It reads no pixels."""
+    states = [(label, str(file), _state(file)) for label, file in _files(path, fields)]
     return hashlib.sha256(ascii(states).encode()).hexdigest()[:32]
 
 
 def source_digest(path: Path, fields: Mapping[str, Any]) -> str:
     """Of all that a reader sees: the bytes, and whatever it takes from names."""
-    is_folder, suffix = path.is_dir(), path.suffix.lower()
-    digest = hashlib.sha256(ascii(cirrus.describe_name(path) if suffix == ".img" else is_folder or suffix).encode())
-    for file in _files(path):
-        with file.open("rb") as stream:
-            digest.update(hashlib.file_digest(stream, "sha256").digest() + ascii(is_folder and file.name).encode())
+    is_cirrus = path.name.lower().endswith(CIRRUS.suffixes)
+    named = cirrus.describe_name(path) if is_cirrus else path.is_dir() or path.suffix.lower()
+    digest = hashlib.sha256(ascii(named).encode())
+    for label, file in _files(path, fields):
+        state = _state(file)
+        is_settled = time.time_ns() - state[-1] > _SETTLED_NS
+        digest.update((_file_digest if is_settled else _file_digest.__wrapped__)(file, state) + ascii(label).encode())
     return digest.hexdigest()
+
+
+def _state(file: Path) -> tuple[int, int, int]:
+    state = file.stat()
+    return state.st_size, state.st_mtime_ns, state.st_ctime_ns
+
+
+@lru_cache(maxsize=16_384)
+def _file_digest(file: Path, state: tuple[int, int, int]) -> bytes:
+    """Remembered by `state`, since every series of a file asks, before and after it is read."""
+    if not file.is_file():
+        return b""
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()
+
+
+def _files(path: Path, fields: Mapping[str, Any]) -> Iterator[tuple[str, Path]]:
+    """Each with a label that stays the same when the delivery is moved."""
+    for column, root in {"path": path, **side_files(fields)}.items():
+        if column != "path":
+            require_side_file(column, root)
+        try:
+            files = files_of(root)
+        except ScanError:  # Reading it will say why.
+            files = [root]
+        folder = root if root.is_dir() else root.parent
+        yield from ((column if file == root else f"{column}/{file.relative_to(folder)}", file) for file in files)

@@ -26,7 +26,7 @@ def read(folder, text):
 def test_a_manifest_as_people_save_it(tmp_path, text):
     (row,) = read(tmp_path, text)
     assert [row] == read(tmp_path, CLEAN)
-    assert row.fields == {"subject": "007", "eye": "OD", "spacing_z_um": 2.5, "site": "Malmö"}
+    assert row.fields == {"subject": "007", "eye": "OD", "spacing_z_um": 2.5, "site": "Malmö", "skip_reason": None}
     assert row.path == str(tmp_path / "scans" / "a.npy")
 
 
