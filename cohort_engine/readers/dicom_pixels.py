@@ -4,6 +4,7 @@ import math
 import struct
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pydicom
@@ -49,11 +50,11 @@ def read_frames(path: Path, header: Dataset, shape: tuple[int, int, int], *, is_
             raise ScanError(
                 "Zeiss has scrambled this file's frames. Ask the site for the research .img export, or standard DICOM."
             )
-        bscans = []
+        bscans, one_frame = [], dict[str, Any](options, number_of_frames=1)
         for number, frame in enumerate(frames, 1):
             with parsing(f"Frame {number} of {shape[0]}"):
                 _check_frame(frame, syntax, shape)
-                bscans.append(decoder.as_array(encapsulate([frame]), **options | {"number_of_frames": 1})[0])
+                bscans.append(decoder.as_array(encapsulate([frame]), **one_frame)[0])
         image = np.stack(bscans)
     is_inverted = header.get("PhotometricInterpretation") == "MONOCHROME1"
     return (2**header.BitsStored - 1) - image if is_inverted else image

@@ -42,7 +42,7 @@ def list_series(path: Path) -> list[Series]:
             if chunk.type == _PATIENT and chunk.size >= 127:
                 patients[chunk.series[0]] = unpack_at(stream, chunk.start + 97, "30s", "a patient's record")[0]
         found = [
-            _series(path, stream, chunks, patients.get(key[0], b"").strip(b"\0") or str(key[0]).encode())
+            _series(path, stream, chunks, patients.get(key[0], b"") + str(key[0]).encode())
             for key, chunks in by_series.items()
             if key[2] >= 0 and any(chunk.type in (_IMAGE, _BSCAN_HEADER) for chunk in chunks)
         ]

@@ -63,13 +63,10 @@ def _has_several_visits(scans: list[Series]) -> bool:
 
 
 def _is_ambiguous(scans: list[Series], row: Mapping[str, Any]) -> bool:
-    """Whether the row's subject, visit, eye or scale could be true of only some of the scans."""
+    """Whether the row's subject, visit or eye could be true of only some of the scans."""
     labels_a_visit = row.get("visit") is not None or row.get("days") is not None
-    # The parts of one acquisition share their pixels' loader, and their scale.
-    sizes = {scan.load: scan.shape for scan in scans}
     return (
         len({scan.identity for scan in scans}) > 1
         or (labels_a_visit and _has_several_visits(scans))
         or bool(row.get("eye_override") and len({scan.eye for scan in scans}) > 1)
-        or bool(row.get("spacing_x_um") and len(set(sizes.values())) > 1)
     )

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from defusedxml import ElementTree
+from defusedxml import ElementTree  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
 from cohort_engine.readers.formats import xml_text

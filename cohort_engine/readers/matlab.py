@@ -47,7 +47,7 @@ def read_variables(path: Path, names: Collection[str]) -> dict[str, NDArray]:
         check_limits(shape)
         check_size("The MAT file", needed=math.prod(shape) // DEFLATE_RATIO, present=path.stat().st_size)
     if _is_hdf5(path):
-        import h5py
+        import h5py  # type: ignore[import-untyped]
 
         with h5py.File(path, locking=False) as file:
             return {name: file[name][()].T for name in shapes}

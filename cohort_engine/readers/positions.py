@@ -78,7 +78,7 @@ def _numbers(path: Path, column: str, *choices: tuple[str, ...]) -> list[tuple[i
         raise ScanError(f"`{column}` must name a UTF-8 CSV or XLSX table with the columns {wanted}.") from None
     rows, names = [], set().union(*choices)
     for number, cells in sheet.rows:
-        values = {}
+        values: dict[str, float] = {}
         for name, cell in zip(sheet.header, cells, strict=False):
             try:
                 values |= {name: parse_number(cell)} if cell and name in names else {}

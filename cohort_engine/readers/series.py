@@ -16,8 +16,15 @@ if TYPE_CHECKING:
 
 def scans_in(path: Path, found: Format, fields: Mapping[str, Any]) -> list[Series]:
     """In the order of their names."""
-    scans = []
-    for series in read_headers(path, found):
+    scans, listed = [], read_headers(path, found)
+    if fields.get("spacing_x_um") and not fields.get("series"):
+        steps = [series.tracks[0].length / series.shape[2] for series in listed if series.tracks and series.shape[2]]
+        if steps and max(steps) > 1.02 * min(steps):
+            raise ScanError(
+                "The file's series differ in their A-scans' spacing, so one `spacing_x_um` cannot fit them all. "
+                "Leave it empty (for E2E, give `mm_per_degree`), or give each series its own row."
+            )
+    for series in listed:
         scans += [series] if series.unusable else tracks.split(_placed(with_axes(series, fields.get("axes")), fields))
     return sorted(scans, key=lambda scan: scan.name)
 
@@ -26,7 +33,7 @@ def choose(scans: list[Series], name: str | None) -> Series:
     usable = [scan for scan in scans if not scan.unusable] or scans[:1]
     chosen = [scan for scan in scans if scan.name == name] if name else usable
     if len(chosen) != 1:
-        fault = "has no such `series`" if name else "holds several scans, which one row cannot label"
+        fault = "has no such `series`" if name else "holds scans of several patients, eyes or visits"
         names = ", ".join(scan.name for scan in usable[:12]) or "none"
         raise ScanError(f"The file {fault}. Give each its own row, as `discover` does. Its series: {names}.")
     if chosen[0].unusable:

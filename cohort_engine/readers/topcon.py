@@ -42,7 +42,7 @@ def list_series(path: Path) -> list[Series]:
             mode, shape, load = _plain(path, stream, chunks[b"@IMG_SCAN_03"][0])
         else:
             raise ScanError("The Topcon file has no B-scans (@IMG_JPEG or @IMG_SCAN_03). Export it again.")
-        contours = [
+        contours: list[tuple] = [
             (chunk, *unpack_at(stream, chunk.start, "<20sH2I", "a contour")) for chunk in chunks[b"@CONTOUR_INFO"]
         ]
         if (outlined := max((contour[-1] for contour in contours), default=0)) > shape[0]:
@@ -99,7 +99,7 @@ def list_series(path: Path) -> list[Series]:
 def _chunks(stream: BinaryIO, file_size: int) -> dict[bytes, list[_Chunk]]:
     if stream.read(4) != b"FOCT":
         raise ScanError("The file does not start as a Topcon FDA or FDS file does. Export it again.")
-    chunks, at = defaultdict(list), 15
+    chunks, at = defaultdict[bytes, list[_Chunk]](list), 15
     for _ in range(_MOST_CHUNKS):
         (length,) = unpack_at(stream, at, "B", "its list of chunks")
         if not length:
