@@ -10,11 +10,12 @@ from cohort_engine.segment.bmo.estimators import clustered_mean, estimate_ends
 from cohort_engine.segment.bmo.outline import Anchors
 from cohort_engine.segment.bmo.profiles import NORMAL_RADIUS_UM, ending_cost_um, size_prior_um
 from cohort_engine.segment.bmo.view import View
-from cohort_engine.segment.opening import find_chords
 
 _SIDES = (-1, 1)
 _ESTIMATE_PULL, _ESTIMATE_REACH_UM = 0.1, 300.0
 _SHORTEST_CHORD_UM = 350.0
+_LEAST_UNSEEN_UM = 450.0
+_OFF_CENTRE_COST = 0.2  # A gap far from the middle of a B-scan is more likely lost signal.
 _FEWEST_RADIALS = 4
 
 
@@ -26,8 +27,7 @@ def given_ends(view: View) -> NDArray:
 
 def find_ends(view: View, max_radius_um: float) -> tuple[NDArray, NDArray]:
     """`(bscan, 2)` fractional A-scans, NaN where a B-scan misses the disc; and the rows of those the user gave."""
-    chords = find_chords(view.grid, view.evidence)
-    rough = np.array([(chord.start, chord.stop) if chord.stop else (np.nan, np.nan) for chord in chords]) - 0.5
+    rough = _rough_ends(view, max_radius_um)
     if view.scan.attrs["pattern"] == "radial" and len(rough) >= _FEWEST_RADIALS:
         given, rows = _assign_given(view, np.broadcast_to(_hub(view)[:, None], rough.shape))
         ends = _trace_radials(view, rough, given, max_radius_um)
@@ -35,6 +35,30 @@ def find_ends(view: View, max_radius_um: float) -> tuple[NDArray, NDArray]:
         ends = _refine_lines(view, rough, max_radius_um)
         given, rows = _assign_given(view, ends)
     return np.where(np.isfinite(given), given, ends), rows
+
+
+def _size_prior_um(view: View, radius_um: NDArray) -> NDArray:
+    """A raster's outer lines cut the disc short, so a narrow chord is no surprise there."""
+    is_raster = view.scan.attrs["pattern"] == "raster"
+    return size_prior_um(np.maximum(radius_um, NORMAL_RADIUS_UM) if is_raster else radius_um)
+
+
+def _rough_ends(view: View, max_radius_um: float) -> NDArray:
+    """In each B-scan, the chord of plausible width that most lacks a membrane."""
+    spacing, n_ascans = view.grid.spacing_um[1], view.grid.native_shape[1]
+    edges_um = spacing * np.arange(n_ascans + 1)
+    centre = np.arange(0, edges_um[-1], 2 * outline.STEP_UM)[:, None]
+    radius = np.arange(_SHORTEST_CHORD_UM / 2, max_radius_um, 2 * outline.STEP_UM)
+    prior = 2 * _size_prior_um(view, radius) + _OFF_CENTRE_COST * np.abs(centre - edges_um[-1] / 2)
+    ends = np.full((len(view.missing), 2), np.nan)
+    for bscan, missing in enumerate(view.missing):
+        total = np.append(0, spacing * np.cumsum(missing))
+        gain = np.interp(centre + radius, edges_um, total) - np.interp(centre - radius, edges_um, total)
+        at, size = np.unravel_index((gain - prior).argmax(), gain.shape)
+        # Total shadow scores 0, and is as much a sign of a swollen disc as a gap is of any other.
+        if gain[at, size] + radius[size] >= _LEAST_UNSEEN_UM:
+            ends[bscan] = (centre[at] + np.array(_SIDES) * radius[size]) / spacing - 0.5
+    return ends
 
 
 def _assign_given(view: View, ends: NDArray) -> tuple[NDArray, NDArray]:
@@ -65,8 +89,7 @@ def _refine_lines(view: View, rough: NDArray, max_radius_um: float) -> NDArray:
     spacing, ends = view.grid.spacing_um[1], np.full(rough.shape, np.nan)
     centres = {bscan: float(chord.mean()) for bscan, chord in enumerate(rough) if np.isfinite(chord).all()}
     radii = np.arange(0, max_radius_um, outline.STEP_UM)
-    # A raster's outer lines cut the disc short, so a narrow chord is no surprise there.
-    prior = size_prior_um(radii if len(rough) == 1 else np.maximum(radii, NORMAL_RADIUS_UM))
+    prior = _size_prior_um(view, radii)
     for bscan, estimates in (estimate_ends(view, centres) if centres else {}).items():
         for end, side in enumerate(_SIDES):
             ascans = centres[bscan] + side * radii / spacing
@@ -106,7 +129,7 @@ def _trace_radials(view: View, rough: NDArray, given: NDArray, max_radius_um: fl
 
     def cost_um(radii: NDArray) -> NDArray:
         ascans = hub[bscans, None] + np.maximum(radii, 0) / um_per_ascan[:, None]
-        from_image = np.array([_costs_um(view, bscan, at) for bscan, at in zip(bscans, ascans, strict=True)])
+        from_image = np.array([_costs_um(view, bscan, at) for bscan, at in zip(bscans.tolist(), ascans, strict=True)])
         return from_image + size_prior_um(radii) + anchors.cost_um(angle, radii)
 
     radius = np.where(guess > 0, guess, NORMAL_RADIUS_UM)

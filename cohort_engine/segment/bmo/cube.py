@@ -10,7 +10,7 @@ from scipy import ndimage
 from cohort_engine.schema.geometry import polygon_centroid, polygon_radius
 from cohort_engine.segment.bmo import outline
 from cohort_engine.segment.bmo.outline import Anchors
-from cohort_engine.segment.bmo.profiles import NORMAL_RADIUS_UM, ending_cost_um, size_prior_um
+from cohort_engine.segment.bmo.profiles import NORMAL_RADIUS_UM, depth_at_end_um, ending_cost_um, size_prior_um
 from cohort_engine.segment.bmo.view import View
 from cohort_engine.segment.opening import Contour, trace_contour
 
@@ -67,9 +67,15 @@ def trace_shadow(view: View, opening: Contour) -> Contour | None:
     return None if runs_off(view, shadow) else shadow
 
 
-def spread(contour: Contour, places_um: NDArray, amounts: NDArray) -> NDArray:
-    """Amounts known at a few places, at each of the contour's points."""
-    return outline.spread(np.arctan2(*(places_um - contour.centre_um[:, None])), amounts, _ANGLES)
+def depths_um(view: View, contour: Contour) -> NDArray:
+    radii = contour.radius_um[:, None] + outline.OFFSETS_UM[outline.OFFSETS_UM >= 0]
+    spokes = _unwrap(view, view.membrane_um, contour.centre_um, radii)
+    return np.array([depth_at_end_um(spoke, 0, 1, outline.STEP_UM) for spoke in spokes])
+
+
+def through(contour: Contour, depth_um: NDArray, places_um: NDArray, given_um: NDArray) -> NDArray:
+    """The contour's depths, moved smoothly onto those given at a few places."""
+    return outline.bend(_ANGLES, depth_um, np.arctan2(*(places_um - contour.centre_um[:, None])), given_um)
 
 
 def index_of(view: View, contour: Contour) -> NDArray:
@@ -79,7 +85,8 @@ def index_of(view: View, contour: Contour) -> NDArray:
 
 def runs_off(view: View, contour: Contour) -> bool:
     index = index_of(view, contour)
-    return bool(((index <= 0) | (index.T >= np.array(view.grid.native_shape) - 1).T).any())
+    last = np.array(view.grid.native_shape) - 1
+    return bool(index.min() <= 0 or (index.max(axis=1) >= last).any())
 
 
 def _first_guess(view: View, points: Points) -> Contour | None:

@@ -54,7 +54,8 @@ def _ilm_peaks(view: View, bscan: int, centre: float) -> list[float]:
     ascans, known = np.arange(ilm.size), np.isfinite(ilm)
     if not known.any():
         return [np.nan, np.nan]
-    height = np.linspace(*view.membrane_um[bscan, [0, -1]], ilm.size) - np.interp(ascans, ascans[known], ilm[known])
+    first, last = view.membrane_um[bscan, [0, -1]]
+    height = np.linspace(first, last, ilm.size) - np.interp(ascans, ascans[known], ilm[known])
     peaks, found = signal.find_peaks(ndimage.gaussian_filter1d(height, _SMOOTHING_UM / spacing), prominence=5)
     offsets = (peaks - centre) * spacing
     sides = [(side * offsets > 0) & (side * offsets < _FURTHEST_UM) for side in (-1, 1)]

@@ -12,13 +12,12 @@ from cohort_engine.schema.variables import make_dataset
 from cohort_engine.segment.bmo import cube
 from cohort_engine.segment.bmo.chords import find_ends, given_ends
 from cohort_engine.segment.bmo.cube import Points
+from cohort_engine.segment.bmo.partner import Partner
 from cohort_engine.segment.bmo.profiles import depth_at_end_um
-from cohort_engine.segment.bmo.registration import register
 from cohort_engine.segment.bmo.view import View
 from cohort_engine.segment.opening import absence
 
 _RIM_UM = 150.0
-_SHORTEST_ANCHORING_CHORD = 0.6  # Of the widest. A line that grazes the disc places its edge poorly.
 
 
 def find_bmo(
@@ -59,47 +58,29 @@ def _in_lines(view: View, max_radius_um: float) -> xr.Dataset:
 
 
 def _in_cube(view: View, raster: View | None, max_radius_um: float) -> xr.Dataset:
-    spacing, own = np.array(view.grid.spacing_um)[:, None], given_ends(view)
-    points, source = Points(own[:2] * spacing, np.ones(own.shape[1], bool)), "cube"
-    arrays: dict[str, NDArray] = {}
-    attrs: dict[str, Any] = {}
-    placed = register(view, raster) if raster else None
-    if raster and placed and placed.holds:
-        ends, given_rows = find_ends(raster, max_radius_um)
-        lines = np.arange(len(ends))[:, None]
-        x = _at(raster.x_mm, np.broadcast_arrays(lines, np.nan_to_num(ends))) + placed.shifts_mm[:, :1]
-        y = raster.y_mm.mean(axis=1) + placed.shifts_mm[:, 1]
-        widths, is_given = np.nan_to_num(np.diff(ends)), np.isfinite(given_rows)
-        is_wide = np.broadcast_to(widths > _SHORTEST_ANCHORING_CHORD * widths.max(), ends.shape)
-        use = is_given if is_given.any() or own.size else is_wide
-        places = np.array([view.y_mm[0, 0] - np.broadcast_to(y[:, None], x.shape)[use], x[use] - view.x_mm[0, 0]])
-        points = Points(np.hstack([points.places_um, 1000 * places]), np.append(points.given, is_given[use]))
-        source = "raster" if use.any() else source
-        shift_x, shift_y = placed.shifts_mm.mean(axis=0).tolist()
-        attrs = {"raster_shift_x_mm": shift_x, "raster_shift_y_mm": shift_y, "raster_match": placed.texture}
-    elif raster:
+    own = given_ends(view)
+    own_points = points = Points(own[:2] * np.array(view.grid.spacing_um)[:, None], np.ones(own.shape[1], bool))
+    contour, source = cube.trace_opening(view, points, max_radius_um), "cube"
+    partner = Partner.of(view, raster, max_radius_um) if raster else None
+    if raster and not partner:
         source = "cube (raster not registered)"
-
-    contour = cube.trace_opening(view, points, max_radius_um)
+    elif partner and (anchors := partner.anchors(contour, only_given=bool(own.size))).given.size:
+        points = Points(np.hstack([points.places_um, anchors.places_um]), np.append(points.given, anchors.given))
+        contour, source = cube.trace_opening(view, points, max_radius_um), "raster"
     if contour is None:
         return _dataset(view)
-    index = cube.index_of(view, contour)
-    if raster and placed and attrs and widths.any():
-        # The central line is whichever passes nearest the opening's centre, however the raster was aimed.
-        line = int(np.where(widths[:, 0] > 0, np.abs(y - _at(view.y_mm, index).mean()), np.inf).argmin())
-        membrane = raster.layers["rpe_bottom"].to_numpy()[line] / 1000
-        arrays["raster_section_mm"] = np.array([raster.x_mm[line] + placed.shifts_mm[line, 0], membrane])
-        left, right = np.sort(x[line]).tolist()
-        attrs |= {"raster_central_line": line, "raster_bmo_left_mm": left, "raster_bmo_right_mm": right}
+
+    arrays, attrs = partner.describe(contour) if partner else ({}, {})
     if shadow := cube.trace_shadow(view, contour):
         arrays["swollen_outline_mm"] = np.array([_at(at, cube.index_of(view, shadow)) for at in (view.x_mm, view.y_mm)])
-    lift = _depth_of_rows_um(view, np.rint(own[0]).astype(int), own[2]) - _at(view.membrane_um, own[:2])
-    depth = _at(view.membrane_um, index) + cube.spread(contour, own[:2] * spacing, lift)
+    index = cube.index_of(view, contour)
+    given_depths = _depth_of_rows_um(view, np.rint(own[0]).astype(int), own[2])
+    depth = cube.through(contour, cube.depths_um(view, contour), own_points.places_um, given_depths)
     source = "points" if points.given.any() else source
     return _dataset(view, (index, depth, contour.mask(view.grid)), arrays, bmo_source=source, **attrs)
 
 
-def _at(values: NDArray, index: Any) -> NDArray:
+def _at(values: NDArray, index: NDArray) -> NDArray:
     return ndimage.map_coordinates(values, index, order=1, mode="nearest")
 
 

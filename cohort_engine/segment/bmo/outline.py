@@ -35,18 +35,18 @@ class Anchors(NamedTuple):
 
     def bend(self, angle: NDArray, radius_um: NDArray) -> NDArray:
         """The outline, moved smoothly onto the given points."""
-        at, target = self.angle[self.given], self.radius_um[self.given]
-        return radius_um + spread(at, target - np.interp(at, angle, radius_um, period=2 * np.pi), angle)
+        return bend(angle, radius_um, self.angle[self.given], self.radius_um[self.given])
 
 
-def spread(at: NDArray, amounts: NDArray, angle: NDArray) -> NDArray:
-    """A smooth function of `angle` that has these amounts at these angles, and fades away from them."""
+def bend(angle: NDArray, values: NDArray, at: NDArray, targets: NDArray) -> NDArray:
+    """Values round a circle, changed smoothly so as to meet the targets `at` some angles."""
 
     def influence(on: NDArray) -> NDArray:
         apart = 2 * np.abs(np.sin((on[:, None] - at) / 2)) / _BEND_RAD
         return (1 + apart) * np.exp(-apart)
 
-    return influence(angle) @ np.linalg.solve(influence(at) + 1e-4 * np.eye(at.size), amounts)
+    miss = targets - np.interp(at, angle, values, period=2 * np.pi)
+    return values + influence(angle) @ np.linalg.solve(influence(at) + 1e-4 * np.eye(at.size), miss)
 
 
 def search(

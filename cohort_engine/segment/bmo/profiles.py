@@ -5,10 +5,11 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 NORMAL_RADIUS_UM = 760.0  # Of a circle of 1.8 mm², a usual BMO.
-_PRIOR_REACH_UM = 600.0
-_STRONGEST_PRIOR = 0.4  # Beside 1 for sure evidence, so that the prior decides only what the image leaves open.
+_PRIOR_REACH_UM = 400.0
+_STRONGEST_PRIOR = 0.25  # Beside 1 for sure evidence, so that the prior decides only what the image leaves open.
 _EDGE_SIGMA_UM = 25.0
 _EDGE_WORTH_UM = 300.0
+_BESIDE_UM = 120.0
 _FIT_SPAN_UM = (50.0, 400.0)
 _STEEPEST_DIVE_UM = 15.0
 
@@ -21,7 +22,11 @@ def ending_cost_um(missing: NDArray, epithelium: NDArray, step_um: float) -> NDA
     sigma = _EDGE_SIGMA_UM / step_um
     rise = ndimage.gaussian_filter1d(epithelium, sigma, order=1, mode="nearest") * sigma * np.sqrt(2 * np.pi)
     level = np.maximum(ndimage.gaussian_filter1d(epithelium, 2 * sigma, mode="nearest"), 0) + 0.3
-    return -step_um * (np.cumsum(missing, axis=-1) - missing / 2) - _EDGE_WORTH_UM * np.maximum(rise, 0) / level
+    # Border tissue also ends in a step, but has no layered retina beside it.
+    width = round(_BESIDE_UM / step_um)
+    beyond = ndimage.uniform_filter1d(missing, width, mode="nearest", origin=-(width // 2))
+    edge = np.maximum(rise, 0) / level * np.clip(0.5 - beyond, 0, 1)
+    return -step_um * (np.cumsum(missing, axis=-1) - missing / 2) - _EDGE_WORTH_UM * edge
 
 
 def size_prior_um(radius_um: NDArray) -> NDArray:

@@ -12,7 +12,7 @@ _FURTHEST_MM = 1.5
 _PLAY_MM = 0.06  # The eye moves between lines, so each may stray this far from its place in the group.
 _LEAST_OVERLAP_MM = 2.5
 _DETAIL_UM = (20.0, 200.0)
-_LEAST_FORM, _LEAST_TEXTURE = 0.8, 0.25
+_LEAST_FORM, _LEAST_TEXTURE = 0.93, 0.25
 
 
 class Registration(NamedTuple):

@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 from cohort_engine.schema.layer_settings import SegmentSettings
 from cohort_engine.segment.band import Band
 from cohort_engine.segment.grid import Grid
-from cohort_engine.segment.opening import absence
 from cohort_engine.segment.volume import Volume
 
-_LIT = 0.12  # Tissue this bright, beside the brightest layer's 1, would show a membrane if there were one.
-_DOUBT_IN_THE_DARK = 0.85
+_RIDGE = 0.3  # The least contrast of a membrane, as a share of its brightness.
+_CLEAR_CONTRAST = 0.04
+_BRIGHT = (0.35, 0.7)  # Over this range of light, finer tests of the layering take over.
+_LAYERED = 0.62  # Of the scan's usual layering.
+_THINNEST_RETINA_UM = 90.0
 
 
 class View:
@@ -38,11 +40,12 @@ class View:
 
     @cached_property
     def _band(self) -> Band:
-        return self.volume.band(self.membrane_um + self.shift_um, (-108, 108), step_um=8, pitch_um=0)
+        guide, pitch = self.membrane_um + self.shift_um, 25 if self.grid.is_cube else 10
+        return self.volume.band(guide, (-270, 108), step_um=6, pitch_um=pitch)
 
     def slab(self, start_um: float, stop_um: float) -> NDArray:
         """Mean brightness from `start_um` to `stop_um` below the membrane."""
-        return self._band.slab(start_um, stop_um)
+        return self._band.grid.expand(self._band.slab(start_um, stop_um))
 
     @cached_property
     def epithelium(self) -> NDArray:
@@ -52,8 +55,31 @@ class View:
     @cached_property
     def missing(self) -> NDArray:
         """From 1 where the membrane is surely absent to -1 where it is surely there. Darkness proves little."""
-        missing = absence(self.evidence)
-        light = self.grid.blur(self.slab(-110, 0), 60)
-        is_vitreous = self.layers["ilm"].to_numpy() > self.membrane_um + self.shift_um - 110
-        darkness = np.where(is_vitreous, 0, np.clip(1.5 - 1.5 * light / _LIT, 0, 1))
-        return np.where(missing > 0, missing * (1 - _DOUBT_IN_THE_DARK * darkness), missing)
+        thickness = self.membrane_um + self.shift_um - self.layers["ilm"].to_numpy()
+        is_vitreous, light = thickness < _THINNEST_RETINA_UM, self.grid.blur(self.slab(-60, 0), 60)
+        faint = np.where(is_vitreous, 1, self._missing_in_shadow(light))
+        # Bright sclera, lamina and border tissue pass the lenient test that a shadowed membrane needs.
+        strict = np.where(is_vitreous, 1, np.clip((_LAYERED - self._layering()) / 0.3, -1, 1))
+        trust = np.clip((light - _BRIGHT[0]) / (_BRIGHT[1] - _BRIGHT[0]), 0, 1)
+        return np.where(np.isfinite(self.evidence), faint + trust * (strict - faint), 0)
+
+    def _missing_in_shadow(self, light: NDArray) -> NDArray:
+        """Linear in the ridge's contrast: so darkness averages to 0, and a very faint ridge adds up along a contour."""
+        contrast = (self.slab(-55, -2) - self.slab(-105, -70) + self.epithelium - self.slab(6, 36)) / 2
+        shortfall = _RIDGE * np.maximum(light - self.volume.noise, 0) - self.grid.blur(contrast, 25)
+        return np.clip(shortfall / _CLEAR_CONTRAST, -1, 1)
+
+    def _layering(self) -> NDArray:
+        """About 1 where a sharp-edged bright band lies under a dark nuclear layer, itself under brighter tissue."""
+        band = self._band.blurred(25)
+
+        def within(values: NDArray, start_um: float, stop_um: float) -> NDArray:
+            return values[..., slice(*np.searchsorted(band.offsets_um, [start_um, stop_um]))]
+
+        smooth = band.mean(-12, 12)
+        epithelium, nuclear = within(smooth, -35, 0).max(axis=-1), within(smooth, -140, -60).min(axis=-1)
+        valley = np.minimum(within(smooth, -270, -120).max(axis=-1), epithelium) - nuclear
+        floor = -within(band.rise(6), -15, 15).min(axis=-1)
+        ridge = np.sqrt(np.maximum(epithelium - band.slab(-105, -70), 0) * np.maximum(floor, 0))
+        cues = [band.grid.expand(cue / (np.maximum(epithelium, 0) + 0.2)) for cue in (valley, floor, ridge)]
+        return np.mean([cue / max(np.percentile(cue[self.seen], 60), 0.02) for cue in cues], axis=0)
