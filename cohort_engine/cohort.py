@@ -1,6 +1,6 @@
 """The Python front door."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -15,9 +15,11 @@ if TYPE_CHECKING:
     import xarray as xr
     from distributed import Client
 
+    from cohort_engine.pipeline.clinical import Joined
     from cohort_engine.pipeline.requests import Request
     from cohort_engine.pipeline.run import Run
     from cohort_engine.pipeline.status import Status
+    from cohort_engine.readers.discover import Discovery
     from cohort_engine.schema.settings import Settings, SettingsSource
 
 
@@ -88,6 +90,13 @@ class Cohort:
         with nullcontext(workers) if isinstance(workers, Workers) else Workers(None, workers) as pool:
             return write_trial(Path(folder), Driver(pool, progress), subjects=subjects, visits=visits, seed=seed)
 
+    @staticmethod
+    def discover(folder: str | Path, output: str | Path) -> "Discovery":
+        """Draft a manifest from a folder of exports."""
+        from cohort_engine.readers.discover import discover
+
+        return discover(folder, output)
+
     @property
     def settings(self) -> "Settings":
         from cohort_engine.pipeline.registry import load_registry
@@ -97,6 +106,18 @@ class Cohort:
     def add(self, manifest: str | Path) -> None:
         """Add or update a manifest's scans. They are `pending` until `run`."""
         self._request(manifest).record()
+
+    def add_clinical(
+        self, file: str | Path, *, sheet: str | None = None, columns: Mapping[str, str] | None = None
+    ) -> "Joined":
+        """Join a table's columns as covariates, on whichever of subject, eye and visit it has.
+
+        `columns` maps the file's names to yours. Joining a corrected table again replaces its values.
+        """
+        from cohort_engine.pipeline.clinical import join_clinical
+        from cohort_engine.readers.clinical import read_clinical
+
+        return join_clinical(self._store, read_clinical(file, sheet=sheet, columns=columns))
 
     def run(
         self,
@@ -200,6 +221,17 @@ class Cohort:
     def maps(self) -> "xr.Dataset":
         """Every usable cube's thickness maps `(scan, y, x)`, read when used. Labels and covariates are coordinates."""
         return self._reader.maps()
+
+    def export(
+        self, what: str, destination: str | Path, *, format: str | None = None, only: Sequence[str] = ()
+    ) -> list[Path]:
+        """Write `tables`, `surfaces`, `maps` or the `atlas` into a folder, or the `models` as one file.
+
+        `only` names the tables or scans to write. No file is ever overwritten.
+        """
+        from cohort_engine.pipeline.exports import export
+
+        return export(self._reader, what, Path(destination), format, [only] if isinstance(only, str) else only)
 
     def lock(self, name: str) -> None:
         """Pin today's tables, surfaces and models under a name, for good. `Cohort.open(path, at=name)` reads them."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import cohort_engine
-from cohort_engine.cli.output import Format, print_status, print_table
+from cohort_engine.cli.output import Format, print_joined, print_lines, print_status, print_table
 
 if TYPE_CHECKING:
     from cohort_engine.pipeline.status import Status
@@ -51,6 +51,15 @@ def demo(folder: NewFolder, workers: WorkerCount = None) -> None:
 def simulate(folder: NewFolder, subjects: int = 6, visits: int = 2, seed: int = 0, workers: WorkerCount = None) -> None:
     """Write simulated scans, their manifest and their ground truth."""
     print(cohort_engine.Cohort.simulate(folder, subjects=subjects, visits=visits, seed=seed, workers=workers))
+
+
+@app.command()
+def discover(
+    folder: Annotated[Path, typer.Argument(help="A folder of exports.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.")],
+) -> None:
+    """Draft a manifest, and list what is duplicate, unsupported or incomplete."""
+    print_lines(cohort_engine.Cohort.discover(folder, output).summary().splitlines())
 
 
 @app.command()
@@ -104,6 +113,35 @@ def status(store: StorePath) -> None:
 def query(store: StorePath, sql: str, format: Format = Format.table, at: At = None) -> None:
     """Run one SQL SELECT over the store's tables. `show tables` lists them."""
     print_table(cohort_engine.Cohort.open(store, at).query_arrow(sql), format)
+
+
+@app.command()
+def clinical(
+    store: StorePath,
+    file: Annotated[Path, typer.Argument(help="A CSV, TSV or XLSX table.")],
+    sheet: Annotated[str | None, typer.Option(help="Which sheet of a workbook.")] = None,
+    column: Annotated[list[str] | None, typer.Option(metavar="THEIRS=OURS", help="Rename a column.")] = None,
+) -> None:
+    """Join a clinical table on whichever of subject, eye and visit it has."""
+    if not all("=" in rename for rename in column or ()):
+        raise typer.BadParameter("Write it as THEIRS=OURS.", param_hint="--column")
+    renames = {theirs: ours for theirs, _, ours in (rename.rpartition("=") for rename in column or ())}
+    print_joined(cohort_engine.Cohort.open(store).add_clinical(file, sheet=sheet, columns=renames))
+
+
+@app.command()
+def export(
+    store: StorePath,
+    what: Annotated[str, typer.Argument(help="tables, surfaces, maps, atlas or models.")],
+    destination: Annotated[Path, typer.Argument(help="A folder; for models, a file.")],
+    format: Annotated[str | None, typer.Option(help="csv, parquet or xlsx for tables; else netcdf or nifti.")] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Just this table or scan.")] = None,
+    at: At = None,
+) -> None:
+    """Write results out of the store. No file is overwritten."""
+    print_lines(
+        map(str, cohort_engine.Cohort.open(store, at).export(what, destination, format=format, only=only or ()))
+    )
 
 
 @app.command()

@@ -5,12 +5,15 @@ import json
 import math
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
+from cohort_engine.export.text import never_a_formula
+
 if TYPE_CHECKING:
+    from cohort_engine.pipeline.clinical import Joined
     from cohort_engine.pipeline.status import Status
 
 _IDS_SHOWN = 5
@@ -37,7 +40,7 @@ def print_table(table: Any, style: Format) -> None:
         ]
         print(json.dumps([dict(zip(keys, row, strict=True)) for row in rows], default=str))
     elif style is Format.csv:
-        csv.writer(sys.stdout, lineterminator="\n").writerows(map(_never_a_formula, row) for row in [names, *rows])
+        csv.writer(sys.stdout, lineterminator="\n").writerows(map(never_a_formula, row) for row in [names, *rows])
     else:
         cells = [list(map(_cell, row)) for row in [names, *rows]]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -59,8 +62,22 @@ def _cell(value: Any) -> str:
     return "NULL" if value is None else f"{value:.6g}" if isinstance(value, float) else printable(str(value))
 
 
-def _never_a_formula(value: Any) -> Any:
-    return "'" + value if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+def print_lines(lines: Iterable[str]) -> None:
+    print("\n".join(map(printable, lines)))
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_IDS_SHOWN]) + (f" and {len(names) - _IDS_SHOWN} more" if len(names) > _IDS_SHOWN else "")
+
+
+def print_joined(joined: "Joined") -> None:
+    lines = [f"Joined {joined.n_matched_rows} rows on {', '.join(joined.keys)}, with: {', '.join(joined.columns)}."]
+    if joined.unmatched_rows:
+        lines.append(f"{len(joined.unmatched_rows)} rows match no scan yet, and are kept:")
+        lines += [f"  row {number}: {' '.join(key)}" for number, key in joined.unmatched_rows.items()]
+    if joined.unmatched_scans:
+        lines.append(f"{len(joined.unmatched_scans)} scans have no row: {_some(joined.unmatched_scans)}")
+    print_lines(lines)
 
 
 def print_status(status: "Status") -> None:
@@ -83,10 +100,9 @@ def print_status(status: "Status") -> None:
     for scan_id, reason in status.failures.items():
         by_reason[reason].append(scan_id)
     for reason, ids in by_reason.items():
-        more = f" and {len(ids) - _IDS_SHOWN} more" if len(ids) > _IDS_SHOWN else ""
-        lines.append(f"Failed: {', '.join(ids[:_IDS_SHOWN])}{more}: {reason}")
+        lines.append(f"Failed: {_some(ids)}: {reason}")
     if status.mislabelled:
         lines.append(f"Check:  {len(status.mislabelled)} scans share pixels but not labels; see scans.same_pixels_as.")
     if status.n_simulated:
         lines.append(f"The data are simulated: {status.n_simulated} scans are of synthetic eyes, not of patients.")
-    print("\n".join(map(printable, lines)))
+    print_lines(lines)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BaseModel, Field, TypeAdapter
 
+from cohort_engine.export.files import write_new
 from cohort_engine.pipeline.reading import Reader
 from cohort_engine.pipeline.registry import MODEL_STAGES
 from cohort_engine.schema.errors import UsageError
@@ -50,9 +51,9 @@ def write_models(reader: Reader, file: Path) -> Path:
     if not index:
         raise UsageError("This store has no models to export. `cohort-engine status` says why.")
     arrays[_INDEX] = np.frombuffer(json.dumps(index).encode(), np.uint8)
-    with file.open("xb") as stream:
-        np.savez_compressed(stream, allow_pickle=False, **arrays)
-    return file
+    return write_new(
+        file.parent, {file.name: lambda stream: np.savez_compressed(stream, allow_pickle=False, **arrays)}
+    )[0]
 
 
 def read_models(file: str | Path) -> "dict[str, tuple[Record, xr.Dataset]]":

@@ -23,7 +23,7 @@ class PlannedScan:
     scan_id: str
     entry: Entry
     facts: dict[str, Any]  # The manifest's fields, completed by what the file says.
-    covariates: dict[str, Any]
+    covariates: dict[str, Any] = field(default_factory=dict)
     steps: dict[str, Step] = field(default_factory=dict)
     skipped: str | None = None
     partner: str | None = None
@@ -71,6 +71,10 @@ class Plan:
         units = (sorted(unit, key=lambda scan: scan.facts.get("pattern") == "cube") for unit in together.values())
         return [[[scan.steps[stage] for stage in stages if stage in scan.steps] for scan in unit] for unit in units]
 
+    def covariate_sources(self, scan: PlannedScan) -> list[dict[str, Any]]:
+        listed = {name: value for name, value in scan.entry.fields.items() if name not in inputs.MANIFEST}
+        return [listed, *self.registry.clinical_rows(scan.labels)]
+
     def usable_scans(self) -> list[PlannedScan]:
         return [
             scan for scan in self.scans.values() if (self.values(scan, "measure") or {}).get("qc", "fail") != "fail"
@@ -81,11 +85,10 @@ class Plan:
 
     def _plan_scan(self, scan_id: str, entry: Entry) -> PlannedScan:
         stated = {name: value for name, value in entry.fields.items() if value is not None and name in inputs.MANIFEST}
-        covariates = {name: value for name, value in entry.fields.items() if name not in inputs.MANIFEST}
         if "days" in stated:
             stated.setdefault("visit", f"day {stated['days']:g}")
         eye = stated.get("eye_override") or stated.get("eye")
-        scan = PlannedScan(scan_id, entry, stated | {"eye": eye}, covariates)
+        scan = PlannedScan(scan_id, entry, stated | {"eye": eye})
         if stated.get("use") == "no":
             scan.skipped = "`use` is no"
         elif "skip_reason" in stated:
@@ -97,6 +100,8 @@ class Plan:
             read = self.values(scan, "ingest") or {}
             scan.facts |= {name: read[name] for name in ("eye", "pattern", *inputs.COLUMNS) if name in read}
             scan.facts.setdefault("device", read.get("device"))
+        for source in self.covariate_sources(scan):
+            scan.covariates |= {name: value or scan.covariates.get(name) for name, value in source.items()}
         return scan
 
     def _plan_from_bmo(self, scan: PlannedScan, raster: Step | None = None) -> None:

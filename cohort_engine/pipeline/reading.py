@@ -56,11 +56,11 @@ class Reader:
     def atlas_records(self) -> list[tuple[str, Record]]:
         return self.records(["atlas"])
 
-    def scan(self, scan_id: str) -> "xr.Dataset":
+    def scan(self, scan_id: str, stages: Sequence[str] = SCAN_ARRAY_STAGES) -> "xr.Dataset":
         rows = self.query("select * from scans where scan_id = ?", [scan_id]).to_pylist()
         if not rows:
             raise UsageError(f"There is no scan {scan_id!r}. The `scans` table lists them.")
-        records = self.records(SCAN_ARRAY_STAGES, scan_id)
+        records = self.records(stages, scan_id)
         if not records:
             raise UsageError(f"The scan {scan_id!r} is {rows[0]['status']}: {rows[0]['reason']}")
         scan = join_datasets(self.store.results.load(record, chunked=True) for _, record in records)

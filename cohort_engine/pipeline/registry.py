@@ -1,7 +1,9 @@
 """What the user has told the store: its scans, their sources, the settings and the pinned models."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +45,7 @@ class Pin(BaseModel):
 class Registry(BaseModel):
     settings: Settings = Settings()
     scans: dict[str, Entry] = {}
+    clinical: dict[str, dict[str, str | None]] = {}  # By JSON of [subject, eye, visit], with null for "any".
     history: list[dict[str, str | None]] = []
     models: dict[str, Pin] = {}
     custom: dict[str, dict[str, str]] = {}  # What identifies each of the user's own functions, by its table.
@@ -54,7 +57,7 @@ class Registry(BaseModel):
             entry = self.scans.get(row.scan_id)
             if entry is None:
                 self.scans[row.scan_id] = Entry(path=row.path, fields=row.fields)
-                self._log(row.scan_id, "added")
+                self.log(row.scan_id, "added")
                 continue
             before, after = {"path": entry.path, **entry.fields}, {"path": row.path, **row.fields}
             changed = [name for name, value in after.items() if before.get(name) != value]
@@ -65,20 +68,28 @@ class Registry(BaseModel):
                 )
             for name in changed:
                 values = (None, None) if name in ("path", *PATH_FIELDS) else (before.get(name), after[name])
-                self._log(row.scan_id, "updated", name, *(None if value is None else str(value) for value in values))
+                self.log(row.scan_id, "updated", name, *(None if value is None else str(value) for value in values))
             entry.fields |= row.fields
             if "path" in changed:
                 entry.path, entry.source = row.path, Source()
+
+    def set_clinical(self, labels: Mapping[str, str], values: Mapping[str, str | None]) -> None:
+        self.clinical.setdefault(json.dumps([labels.get(name) for name in LABELS]), {}).update(values)
+
+    def clinical_rows(self, labels: Sequence[str | None]) -> list[dict[str, str | None]]:
+        """Every row that applies to a scan with these labels."""
+        keys = dict.fromkeys(map(json.dumps, product(*((None, label) for label in labels)))) if self.clinical else {}
+        return [self.clinical[key] for key in keys if key in self.clinical]
 
     def note_source(self, scan_id: str, path: str, source: Source) -> None:
         entry = self.scans[scan_id]
         if entry.path != path:
             return
         if source.digest and entry.last_digest not in (None, source.digest):
-            self._log(scan_id, "superseded")
+            self.log(scan_id, "superseded")
         entry.source, entry.last_digest = source, source.digest or entry.last_digest
 
-    def _log(self, scan_id: str, change: str, *details: str | None) -> None:
+    def log(self, scan_id: str, change: str, *details: str | None) -> None:
         at = datetime.now(UTC).isoformat(timespec="seconds")
         self.history.append(
             {

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from cohort_engine.pipeline.clinical import check_covariates_agree
 from cohort_engine.pipeline.model_file import read_models
 from cohort_engine.pipeline.plan import Plan
 from cohort_engine.pipeline.registry import Pin, Registry, Source, load_registry, update_registry
@@ -64,6 +65,8 @@ class Request:
 
     def _apply(self, registry: Registry) -> None:
         registry.add(self.rows)
+        if self.rows and registry.clinical:
+            check_covariates_agree(Plan(registry, open_ledger(self.store, remember_setbacks=False)))
         registry.settings = self.settings or registry.settings
         for name, (record, _) in self.models.items():
             if name not in registry.models or registry.models[name].key != record.key:

@@ -120,3 +120,5 @@ TABLES = {
         },
     ),
 }
+
+DESCRIBED_TABLES = TABLES
