@@ -24,11 +24,6 @@ if TYPE_CHECKING:
 # Values are comparable only where these agree. Atlas values always come from the one pinned atlas.
 CONDITIONS = ("device", "circle_diameter_mm", "segmentation_source", "shape_model_id")
 _KEYS = ("scan_id", "subject", "eye", "visit", "qc")
-_SOURCES = {
-    "visits": "select * from visits",
-    "features": "select * from features join (select columns(lambda name: name = 'scan_id' or name not in ({})) from scans) "
-    "using (scan_id)",
-}
 _USUAL_REFERENCES = ("healthy", "normal", "control", "placebo", "sham")
 _MOST_LINES = 60
 
@@ -201,7 +196,12 @@ class Study:
         outcomes = rows.assign(outcome=rows["excluded"].fillna("included"))
         counted = outcomes.groupby(["group_name", "visit", "outcome"], dropna=False, sort=False)["subject"]
         exclusions = counted.agg(n_subjects="nunique", n_rows="size").reset_index()
-        wide = exclusions.fillna("-").set_index(["group_name", "visit", "outcome"])["n_rows"].unstack(fill_value=0)
+        wide = (
+            exclusions.astype({"group_name": object, "visit": object})
+            .fillna("-")
+            .set_index(["group_name", "visit", "outcome"])["n_rows"]
+            .unstack(fill_value=0)
+        )
         self.show("Rows by group and visit", wide.reset_index().rename_axis(columns=None))
         counts = {"n_subjects": self.rows["subject"].nunique(), "n_rows": len(self.rows)}
         about = {
@@ -233,7 +233,11 @@ class Study:
         return lines + self._notes
 
     def _source(self, source: str) -> str:
-        return _SOURCES[source].format(", ".join(map(_literal, self.reader.table(source).column_names)))
+        if source == "visits":
+            return "select * from visits"
+        own = self.reader.table(source).column_names
+        labels = (_quoted(name) for name in self.reader.table("scans").column_names if name not in own)
+        return f"select * from {source} join (select {', '.join(['scan_id', *labels])} from scans) using (scan_id)"
 
     def _compose(self, source: str, flags: Mapping[str, str], stage: str | None, with_baselines: bool) -> str:
         known, joins, self._scores_from = self.available(source), [], []
