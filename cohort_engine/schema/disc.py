@@ -54,8 +54,8 @@ VARIABLES = {
         "mm",
         "Bruch's membrane along the raster's central line: position in the cube's `x_mm`, and depth in that line.",
     ),
-    "x": Variable(("x",), "float64", "mm", "A map's distance nasal of the BMO's centroid, in either eye."),
-    "y": Variable(("y",), "float64", "mm", "A map's distance superior of it."),
+    "x": Variable(("x",), "float64", "mm", "Nasal of the BMO's centroid."),
+    "y": Variable(("y",), "float64", "mm", "Superior of the BMO's centroid."),
     **{
         name: variable
         for layer, (_, _, words) in LAYERS.items()
@@ -145,7 +145,6 @@ COLUMNS = {
     ),
     "bm_landmarks": Column("text", "The shape models that the scan has landmarks for: `2d`, `3d` or `2d 3d`."),
     **MEASURES,
-    "raster_bmo_width_mm": _number("For a cube, `bmo_width_mm` of its raster, as a cross-check."),
 }
 
 SHAPE_COLUMNS = {

@@ -52,7 +52,9 @@ def register(cube: View, raster: View) -> Registration | None:
     shifts = np.array([[dx[0] + column * pitch[0], dy[0] + row * pitch[1]] for row, column in places])
     matched = np.array([line[:, *np.rint(at).astype(int)] for line, at in zip(by_feature, places, strict=True)])
     matched = matched[matched.any(axis=1)]
-    return Registration(shifts, float(np.median(matched[:, 0])), float(matched[:, 1:].mean())) if matched.size else None
+    if not matched.size:
+        return None
+    return Registration(shifts, float(np.median(matched[:, 0])), float(np.median(matched[:, 1:].mean(axis=1))))
 
 
 def _features(view: View) -> list[NDArray]:
