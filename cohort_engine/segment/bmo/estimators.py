@@ -22,19 +22,19 @@ def estimate_ends(view: View, centres: dict[int, float]) -> dict[int, NDArray]:
     span = _COMPLEX_UM[0] - margin, _COMPLEX_UM[1] + margin
     band = volume.band(view.membrane_um + view.shift_um, span, step_um=_ROW_UM, pitch_um=_PITCH_UM)
     grey = band.values * (volume.bright - volume.floor) + volume.floor
-    in_complex = (band.offsets_um >= _COMPLEX_UM[0]) & (band.offsets_um <= _COMPLEX_UM[1])
+    rows = np.flatnonzero((band.offsets_um >= _COMPLEX_UM[0]) & (band.offsets_um <= _COMPLEX_UM[1]))
     window = round(_WINDOW_UM[0] / band.grid.pitch_um[1]) | 1, round(_WINDOW_UM[1] / _ROW_UM) | 1
     width, estimates = band.grid.bins[1], {}
     for bscan, centre in centres.items():
         image, middle = grey[bscan], (centre + 0.5) / width - 0.5
         mean = ndimage.uniform_filter(image, window)
         textures = (
-            image,
-            ndimage.uniform_filter(np.where(image > _BACKGROUND_FACTOR * volume.floor, image, 0), (5, 3)),
-            ndimage.uniform_filter(image**2, window) - mean**2,
-            _entropy(image, window),
+            image[:, rows],
+            ndimage.uniform_filter(np.where(image > _BACKGROUND_FACTOR * volume.floor, image, 0), (5, 3))[:, rows],
+            (ndimage.uniform_filter(image**2, window) - mean**2)[:, rows],
+            _entropy(image, window, rows[2::5]),  # Neighbouring windows all but coincide.
         )
-        falls = [_falls(texture[:, in_complex].mean(axis=1), middle, band.grid.pitch_um[1]) for texture in textures]
+        falls = [_falls(texture.mean(axis=1), middle, band.grid.pitch_um[1]) for texture in textures]
         estimates[bscan] = np.array([_ilm_peaks(view, bscan, centre), *((np.array(falls) + 0.5) * width - 0.5)])
     return estimates
 
@@ -79,13 +79,14 @@ def _falls(line: NDArray, centre: float, pitch_um: float) -> list[float]:
     return ends
 
 
-def _entropy(image: NDArray, window: tuple[int, int]) -> NDArray:
-    """Of grey-level co-occurrences in a sliding window: the greatest over three directions."""
+def _entropy(image: NDArray, window: tuple[int, int], rows: NDArray) -> NDArray:
+    """Of grey-level co-occurrences in the windows centred on some rows: the greatest over three directions."""
     levels = np.clip(image * _GREY_LEVELS / 256, 0, _GREY_LEVELS - 1).astype(int)
-    entropies = []
+    within = np.clip(rows[:, None] + np.arange(window[1]) - window[1] // 2, 0, image.shape[1] - 1)
+    windows, entropies = np.arange(len(image) * rows.size).reshape(-1, rows.size, 1), []
     for sideways in (-1, 0, 1):
-        pairs = levels * _GREY_LEVELS + np.roll(levels, (sideways, 1), (0, 1))
-        occurs = (pairs == np.unique(pairs)[:, None, None]).astype(np.float32)
-        shares = ndimage.uniform_filter(occurs, (1, *window))
-        entropies.append(special.entr(np.maximum(shares, 0)).sum(axis=0))
+        kinds, pairs = np.unique(levels * _GREY_LEVELS + np.roll(levels, (sideways, 1), (0, 1)), return_inverse=True)
+        counts = np.bincount((windows * kinds.size + pairs[:, within]).ravel(), minlength=windows.size * kinds.size)
+        shares = ndimage.uniform_filter1d(counts.reshape(len(image), rows.size, -1) / window[1], window[0], axis=0)
+        entropies.append(special.entr(np.maximum(shares, 0)).sum(axis=-1))
     return np.max(entropies, axis=0)

@@ -16,6 +16,7 @@ _FORBIDDEN_UM = 1e4
 _STIFFNESS = 0.0003  # A jump of J µm between spokes that are A radians apart costs this times J² / A².
 _GIVEN_PULL, _FOUND_PULL, _FOUND_REACH_UM = 12.0, 2.0, 120.0
 _BEND_RAD = 0.5
+_SLACK = 0.01  # Lets two close points that disagree be averaged, where an exact fit would swing wide.
 
 
 class Anchors(NamedTuple):
@@ -46,7 +47,7 @@ def bend(angle: NDArray, values: NDArray, at: NDArray, targets: NDArray) -> NDAr
         return (1 + apart) * np.exp(-apart)
 
     miss = targets - np.interp(at, angle, values, period=2 * np.pi)
-    return values + influence(angle) @ np.linalg.solve(influence(at) + 1e-4 * np.eye(at.size), miss)
+    return values + influence(angle) @ np.linalg.solve(influence(at) + _SLACK * np.eye(at.size), miss)
 
 
 def search(

@@ -33,7 +33,7 @@ class Partner:
         ascans = np.arange(raster.x_mm.shape[1])
         x = np.array([np.interp(at, ascans, line) for at, line in zip(ends, raster.x_mm, strict=True)])
         x, y = x + placed.shifts_mm[:, :1], raster.y_mm[:, [0, -1]] + placed.shifts_mm[:, 1:]
-        places = 1000 * np.abs([y - cube.y_mm[0, 0], x - cube.x_mm[0, 0]])
+        places = 1000 * np.array([cube.y_mm[0, 0] - y, x - cube.x_mm[0, 0]])
         return cls(raster, placed, x, places, np.isfinite(given_rows))
 
     def anchors(self, contour: Contour | None, *, only_given: bool) -> Points:

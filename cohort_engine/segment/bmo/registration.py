@@ -11,6 +11,7 @@ from cohort_engine.segment.bmo.view import View
 _FURTHEST_MM = 1.5
 _PLAY_MM = 0.06  # The eye moves between lines, so each may stray this far from its place in the group.
 _LEAST_OVERLAP_MM = 2.5
+_MOST_TURN_DEG = 2.0
 _DETAIL_UM = (20.0, 200.0)
 _LEAST_FORM, _LEAST_TEXTURE = 0.93, 0.25
 
@@ -29,7 +30,8 @@ def register(cube: View, raster: View) -> Registration | None:
     """The translation that best matches all lines at once. None if the scans cannot be compared."""
     x, y = cube.x_mm[0], cube.y_mm[:, 0]
     pitch = np.array([x[1] - x[0], y[1] - y[0]])
-    is_parallel = np.ptp(raster.y_mm, axis=1).max() <= _PLAY_MM
+    turn = cube.scan.attrs.get("scan_rotation_deg", 0) - raster.scan.attrs.get("scan_rotation_deg", 0)
+    is_parallel = abs(turn) <= _MOST_TURN_DEG and np.ptp(raster.y_mm, axis=1).max() <= _PLAY_MM
     if cube.scan.attrs["eye"] != raster.scan.attrs["eye"] or not (is_parallel and raster.seen.any()):
         return None
     dx, dy = (step * np.arange(-(n := round(_FURTHEST_MM / abs(step))), n + 1) for step in pitch)
