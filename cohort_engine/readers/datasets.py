@@ -1,6 +1,10 @@
 """Zarr and NetCDF in the product's own layout."""
 
-from collections.abc import Collection
+import mmap
+import re
+import struct
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -62,11 +66,36 @@ def read_maps(path: Path, names: Collection[str]) -> dict[str, NDArray]:
         return {name: values.to_numpy().astype(float) for name, values in maps.items()}
 
 
-def _open(path: Path) -> xr.Dataset:
+@contextmanager
+def _open(path: Path) -> Iterator[xr.Dataset]:
     options: dict[str, Any] = {"chunks": None, "decode_times": False, "create_default_indexes": False}
     if path.is_dir():
-        return xr.open_dataset(path, engine="zarr", consolidated=False, mask_and_scale=False, **options)
-    return xr.open_dataset(path, engine="scipy" if head_of(path, 3) == b"CDF" else "h5netcdf", **options)
+        yield xr.open_dataset(path, engine="zarr", consolidated=False, mask_and_scale=False, **options)
+    elif head_of(path, 3) == b"CDF":
+        with xr.open_dataset(path, engine="scipy", **options) as dataset:
+            yield dataset
+    else:
+        import h5netcdf  # type: ignore[import-untyped]
+        import h5py  # type: ignore[import-untyped]
+
+        _check_heaps(path)
+        # Opened here, since xarray leaves a damaged file open, and HDF5 then serves it from its cache.
+        with h5py.File(path, locking=False) as file:
+            dict(file.attrs)  # h5netcdf cannot clean up after failing to read these.
+            yield xr.open_dataset(xr.backends.H5NetCDFStore(h5netcdf.File(file, decode_vlen_strings=True)), **options)
+
+
+def _check_heaps(path: Path) -> None:
+    """HDF5 loops for ever on a heap of strings whose entries' sizes do not add up."""
+    with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        for heap in [found.start() for found in re.finditer(rb"GCOL\x01", content)]:
+            at, end = heap + 16, heap + int.from_bytes(content[heap + 8 : heap + 16], "little")
+            while at + 16 <= end <= len(content):
+                index, size = struct.unpack_from("<H6xQ", content, at)
+                step = 16 + -(-size // 8) * 8 if index else size
+                if not 0 < step <= end - at:
+                    raise ValueError
+                at += step
 
 
 def _check_chunks(path: Path) -> None:

@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pydicom
 from numpy.typing import NDArray
 from pydicom.dataset import Dataset
 
-from cohort_engine.readers.dicom_pixels import read_frames
+from cohort_engine.readers.dicom_pixels import read_dicom, read_frames
 from cohort_engine.readers.raw import EYES, Circle, Line, Series, Track, check_shape, unusable, upright
 from cohort_engine.readers.tracks import are_usable, as_stack, cube_or_raster, from_picture
 from cohort_engine.schema.errors import ScanError
@@ -70,7 +69,7 @@ def text_of(header: Dataset, keyword: str) -> str:
 
 
 def list_series(path: Path) -> list[Series]:
-    header = pydicom.dcmread(path, stop_before_pixels=True)
+    header = read_dicom(path, stop_before_pixels=True)
     sop_class = text_of(header, "SOPClassUID")
     if not re.fullmatch(r"[\d.]{12,}", sop_class):
         raise ScanError("The DICOM file's header is corrupt or truncated. Export it again.")

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from io import BytesIO
+from io import BufferedReader, BytesIO, FileIO
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +22,25 @@ from cohort_engine.schema.errors import ScanError
 _JPEG_2000_STARTS = (b"\0\0\0\x0cjP  ", b"\xff\x4f")
 
 
+class _Bounded(BufferedReader):
+    """pydicom asks for as many bytes as an element claims, and Python would allocate them all."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(FileIO(str(path)))
+        self._size = path.stat().st_size
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(min(size, self._size) if size else size)
+
+
+def read_dicom(path: Path, **options: Any) -> Dataset:
+    with _Bounded(path) as stream:
+        return pydicom.dcmread(stream, **options)
+
+
 def read_frames(path: Path, header: Dataset, shape: tuple[int, int, int], *, is_zeiss: bool) -> NDArray:
     syntax = header.file_meta.TransferSyntaxUID
-    content = pydicom.dcmread(path, specific_tags=["PixelData"]).get("PixelData")
+    content = read_dicom(path, specific_tags=["PixelData"]).get("PixelData")
     if not content:
         raise ScanError("The DICOM file is truncated: its pixels are missing or cut short. Export it again.")
     if header.get("SamplesPerPixel", 1) != 1:

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import numpy as np
-import pydicom
 from numpy.typing import NDArray
 
 from cohort_engine.readers.dicom import DicomSeries, Frames, text_of
+from cohort_engine.readers.dicom_pixels import read_dicom
 from cohort_engine.readers.raw import Series, check_limits, check_size
 from cohort_engine.schema.errors import ScanError
 
@@ -24,7 +24,7 @@ _CODES = {
 
 def read_height_map(path: Path, series: Series) -> dict[str, NDArray]:
     """In rows below the top edge, in the order of the scan's file. The mapping to mm is often wrong, and is unused."""
-    header = pydicom.dcmread(path)
+    header = read_dicom(path)
     if text_of(header, "SOPClassUID") != HEIGHT_MAP:
         raise ScanError("The DICOM file in `surfaces` is not a height map segmentation. Export it as one.")
     frames, reference = Frames(header), text_of(header, "FrameOfReferenceUID")

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from cohort_engine.schema.errors import ScanError
 
 FOURTH_ROOT = "fourth root of 0 to 1"
-# Of the way from the darkest value to the 99.9th percentile, the 95th lies about 0.7 along on a display
-# scale, and about 0.2 along on a linear one.
+# Of the way from the darkest value to the 99.9th percentile, the 95th lies 0.55 to 0.85 along on a
+# display scale, and 0.1 to 0.25 along on a linear one.
 _LINEAR_TAIL = 0.38
 
 
