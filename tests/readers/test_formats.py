@@ -44,7 +44,9 @@ def damaged(whole, rng, trial):
         return whole[: rng.integers(len(whole) - 40)]
     content, reach = bytearray(whole), rng.choice([min(400, len(whole)), min(3000, len(whole)), len(whole)])
     for place in rng.integers(reach - 4, size=3):
-        content[place : place + 4] = rng.choice([b"\xff\xff\xff\x7f", b"\x00\x40\x00\x01", rng.bytes(4)]).ljust(4, b"\0")
+        content[place : place + 4] = rng.choice([b"\xff\xff\xff\x7f", b"\x00\x40\x00\x01", rng.bytes(4)]).ljust(
+            4, b"\0"
+        )
     return content
 
 

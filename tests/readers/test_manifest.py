@@ -73,3 +73,21 @@ def test_covariates_are_numbers_only_when_that_loses_nothing():
     assert type_column(["31", None, "NA", "4,5"]) == [31, None, None, 4.5]
     assert type_column(["007", "12"]) == ["007", "12"]
     assert type_column(["3", "mild"]) == ["3", "mild"]
+
+
+def test_utf_16_quoted_paths_units_and_a_repeated_header(tmp_path):
+    header = "Subject\tEye\tPath\tSpacing Z (µm)\tSite\r\n"
+    (tmp_path / "u.txt").write_bytes(f'{header}007\tR\t"""scans\\a.npy"""\t2,5\tMalmö\r\n{header}'.encode("utf-16"))
+    assert read_manifest(tmp_path / "u.txt") == read(tmp_path, CLEAN)
+
+
+def test_side_files_are_made_absolute_and_drafting_columns_dropped(tmp_path):
+    (row,) = read(tmp_path, "subject,path,surfaces,bmo_points,scan_date\n1,a.vol,Device,marks\\a.csv,2020-01-01\n")
+    points = str(tmp_path / "marks" / "a.csv")
+    assert row.fields == {"subject": "1", "surfaces": "device", "bmo_points": points, "skip_reason": None}
+
+
+def test_too_many_rows_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("cohort_engine.readers.sheet.MAX_ROWS", 2)
+    with pytest.raises(UsageError, match="over the limit of 2 rows"):
+        read(tmp_path, "subject,path\n" + "1,a\n" * 3)
