@@ -67,6 +67,19 @@ class Band:
         taps *= np.arange(taps.size) - taps.size // 2
         return imaging.correlate(self.values, taps / taps[taps > 0].sum(), 2)
 
+    def best_below(self, values: NDArray, gap_um: float) -> NDArray:
+        """The largest of `values` that lies at least `gap_um` below each sample, or 0 at the band's end."""
+        gap = max(round(gap_um / self.step_um), 1)
+        best = np.zeros_like(values)
+        np.maximum.accumulate(values[..., : gap - 1 : -1], axis=-1, out=best[..., -gap - 1 :: -1])
+        return best
+
+    def obliquity(self, surface_um: NDArray) -> NDArray[np.float32]:
+        """How many times thicker a layer along this surface is in an A-scan than it is across."""
+        depth = self.grid.blur(self.grid.reduce(surface_um), 200)
+        slope = np.diff(depth, axis=1, append=depth[:, -1:]) / self.grid.pitch_um[1]
+        return np.hypot(1, 0.85 * slope)[..., None]
+
     def search(self, *targets: Target) -> list[NDArray[np.float32]]:
         """The surfaces of greatest reward, between samples, in µm at every A-scan."""
         problem = self._problem(targets)

@@ -1,4 +1,4 @@
-"""The inner limiting membrane: the first strong rise in brightness, with no tissue above it."""
+"""The inner limiting membrane: the first rise in brightness, with no tissue above it."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,21 +8,49 @@ from cohort_engine.segment.volume import Volume
 
 
 def find_ilm(volume: Volume, overview: Band) -> NDArray[np.float32]:
+    grid = volume.grid
     # In a cube the prior pulls from all sides, and a stiff one would stretch a lid over the cup.
-    stiffness = 0.04 if volume.grid.is_cube else 0.12
-    (rough,) = overview.search(Target(_reward(overview, volume.noise, depth_um=32), stiffness))
+    ease = 0.33 if grid.is_cube else 1
+    (rough,) = overview.search(Target(_first_tissue(overview, volume.noise), 0.12 * ease))
+    if not grid.is_cube:
+        # A long line is steep, so its prior must be about the globe's curve and not the horizontal.
+        globe = volume.band(grid.blur(rough, 400), (-800, 1200), step_um=16, pitch_um=35).blurred(25)
+        (rough,) = globe.search(Target(_first_tissue(globe, volume.noise), 0.12))
     # The wall of a cup can pass through hundreds of micrometres within one of the overview's columns.
-    wide = volume.band(rough, (-200, 200), step_um=10, pitch_um=30)
-    (close,) = wide.search(Target(_reward(wide, volume.noise, depth_um=35), stiffness, span_um=(-160, 160)))
-    narrow = volume.band(volume.grid.blur(close - rough, 15) + rough, (-30, 30), step_um=3, pitch_um=20).blurred(15)
-    (ilm,) = narrow.search(Target(narrow.rise(3), stiffness=0.35, span_um=(-15, 15)))
+    wide = volume.band(rough, (-160, 200), step_um=10, pitch_um=30)
+    reward = _contrast(wide, 35, 1) - 0.02 * _tissue_above(wide, 0.12, volume.noise)
+    reward -= 0.005 * np.maximum(wide.offsets_um - 80, 0)
+    (close,) = wide.search(Target(reward, 0.12 * ease, span_um=(-120, 160)))
+    narrow = volume.band(grid.blur(close - rough, 15) + rough, (-36, 30), step_um=3, pitch_um=20).blurred(15)
+    # Weighing the rise by the light above it keeps to the foot of an edge that slope or defocus has spread.
+    reward = narrow.rise(3) / (1 + 2 * np.maximum(narrow.mean(-9, 0), 0)) - 0.1 * narrow.mean(-15, 0)
+    (ilm,) = narrow.search(Target(reward, stiffness=0.35, span_um=(-21, 15)))
     return ilm
 
 
-def _reward(band: Band, noise: float, *, depth_um: float) -> NDArray:
-    # Judging each A-scan by its neighbourhood's brightness keeps dim stretches in play.
-    local = np.clip(band.grid.blur(band.values.max(axis=-1), 150), 0.3, 1)[..., None]
+def _first_tissue(band: Band, noise: float) -> NDArray:
+    """Where the inner retina is dim, the outer has the stronger edge. It is told by what lies above and below it."""
+    light = _local_light(band)
+    outer = (band.mean(-36, 0) - band.mean(-105, -65)) / light
+    deeper = np.maximum.accumulate(outer[..., ::-1], axis=-1)[..., ::-1]
+    gap = round(130 / band.step_um)
+    is_last = np.clip((0.35 - np.pad(deeper[..., gap:], ((0, 0), (0, 0), (0, gap)))) / 0.067, 0, 1)
+    cover = band.mean(-240, -50) - 0.7 * np.maximum(band.mean(-520, -360), 0)
+    is_covered = np.clip((band.grid.blur(cover, 40) - 0.0067) / 0.04, 0, 1)
+    edge = _contrast(band, 32, 1) * (1 - is_last * is_covered)
+    return edge - 0.013 * _tissue_above(band, 0.12, 1 * noise)
+
+
+def _local_light(band: Band) -> NDArray:
+    """Judging each A-scan by its neighbourhood's brightness keeps dim stretches in play."""
+    return np.clip(band.grid.blur(band.values.max(axis=-1), 150), 0.3, 1)[..., None]
+
+
+def _contrast(band: Band, depth_um: float, damping: float) -> NDArray:
     above, below = np.maximum(band.mean(-depth_um, 0), 0), band.mean(0, depth_um)
-    contrast = (below - above) / (np.maximum(below, 0) + above + local)
-    tissue = np.clip(band.values - 0.12 * local - noise, 0, 0.07) * np.float32(band.step_um * 0.02)
-    return contrast - (np.cumsum(tissue, axis=-1) - tissue)
+    return (below - above) / (np.maximum(below, 0) + above + damping * _local_light(band))
+
+
+def _tissue_above(band: Band, faintest: float, noise: float) -> NDArray:
+    tissue = np.clip(band.values - faintest * _local_light(band) - noise, 0, 0.07) * np.float32(band.step_um)
+    return np.cumsum(tissue, axis=-1) - tissue

@@ -55,7 +55,7 @@ def find_chords(grid: Grid, evidence: NDArray) -> list[slice]:
     position = np.linspace(-1, 1, evidence.shape[1])
     for score in absence(evidence):
         # The disc is near the middle; a gap at the far end is more likely lost signal.
-        total = np.concatenate([[0], np.cumsum(np.where(score > 0, score * (1 - position**2), score) - 0.02)])
+        total = np.concatenate([[0], np.cumsum(np.where(score > 0, score * (1 - position**2), score / 2) - 0.02)])
         stop = int(np.argmax(total - np.minimum.accumulate(total)))
         start = int(np.argmin(total[: stop + 1]))
         is_opening = (stop - start) * grid.spacing_um[1] >= _SHORTEST_CHORD_UM and not grid.closed

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from cohort_engine.segment.band import Band, Target
 from cohort_engine.segment.volume import Volume
@@ -25,18 +26,26 @@ def locate_membrane(
 
 
 def find_rpe_bottom(volume: Volume, guide_um: NDArray) -> NDArray[np.float32]:
-    band = volume.band(guide_um, (-44, 36), step_um=4, pitch_um=30).blurred(60)
-    (bottom,) = band.search(Target(0.15 * band.mean(-20, 0) - band.rise(5), stiffness=0.8, span_um=(-24, 24)))
+    band = volume.band(guide_um, (-44, 36), step_um=4, pitch_um=30).blurred(57)
+    (bottom,) = band.search(Target(0.15 * band.mean(-20, 0) - band.rise(5.4), stiffness=2.1, span_um=(-24, 24)))
     return bottom
 
 
 def find_rpe_top(volume: Volume, guide_um: NDArray) -> NDArray[np.float32]:
     """The pigment epithelium often has the stronger upper edge; the ellipsoid zone's has only dark above."""
-    band = volume.band(guide_um, (-112, -16), step_um=4, pitch_um=30).blurred(90)
+    band = volume.band(guide_um, (-120, -16), step_um=4, pitch_um=60 if volume.grid.is_cube else 30).blurred(86)
     above = band.mean(-32, -3)
     passed = above - np.minimum.accumulate(above, axis=-1)
-    too_thin = np.clip((band.offsets_um + 48) * 0.03, 0, None)
-    (top,) = band.search(Target(band.rise(4.5) - 0.25 * passed - too_thin, stiffness=0.8, span_um=(-88, -32)))
+    slope = band.grid.reduce(np.gradient(volume.grid.blur(guide_um, 200), volume.grid.spacing_um[1], axis=1))
+    across = -band.offsets_um / np.hypot(1, 0.92 * slope)[..., None]
+    too_thin = np.maximum(47 - across, 0) * 0.037 + np.maximum(across - 42, 0) * 0.002
+    reward = np.minimum(band.rise(4.5), 0.83) - 0.44 * passed - too_thin + 0.047 * band.mean(0, 12)
+    # The complex is nearly as thick everywhere, so its usual thickness settles the doubtful stretches.
+    usual = band.offsets_um[
+        band.grid.blur(reward.mean(0, keepdims=True) if volume.grid.is_cube else reward, 1500).argmax(-1)
+    ][..., None]
+    reward -= 0.0025 * np.abs(band.offsets_um - usual)
+    (top,) = band.search(Target(reward, stiffness=0.81, span_um=(-92, -32)))
     return top
 
 
@@ -45,5 +54,22 @@ def membrane_evidence(volume: Volume, membrane_um: NDArray, ilm_um: NDArray) -> 
     band = volume.band(membrane_um, (-108, 36), step_um=8, pitch_um=30).blurred(25)
     complex_, epithelium = band.slab(-55, -2), band.slab(-26, -2)
     contrast = 0.5 * (complex_ - band.slab(-105, -70)) + 0.5 * (epithelium - band.slab(6, 36))
-    evidence = band.grid.expand(contrast / (np.maximum(epithelium, 0) + 0.2) / 0.3)
+    evidence = contrast / (np.maximum(epithelium, 0) + 0.2) / 0.3
+    if not volume.grid.is_cube:
+        # With no neighbours to hold it, a line's search follows the lamina, which is bright but not banded.
+        banded = np.clip((_likeness(band.values, evidence) - 0.6) / 0.35, 0.1, 1)
+        # The bands fray a little before the membrane ends.
+        evidence *= ndimage.maximum_filter1d(banded, 2 * round(60 / band.grid.pitch_um[1]) + 1)
+    evidence = band.grid.expand(evidence)
     return np.where(membrane_um - ilm_um > 0.8 * _THINNEST_RETINA_UM, np.clip(evidence, 0, 2), 0)
+
+
+def _likeness(profiles: NDArray, evidence: NDArray) -> NDArray:
+    """The correlation of each depth profile with the scan's own clearest ones."""
+
+    def standardised(values: NDArray) -> NDArray:
+        centred = values - values.mean(axis=-1, keepdims=True)
+        return centred / (np.sqrt((centred**2).sum(axis=-1, keepdims=True)) + np.float32(1e-6))
+
+    shapes = standardised(profiles)
+    return (shapes * standardised(shapes[evidence >= np.percentile(evidence, 60)].mean(axis=0))).sum(axis=-1)

@@ -6,50 +6,67 @@ from numpy.typing import NDArray
 from cohort_engine.segment.band import Band, Target
 from cohort_engine.segment.volume import Volume
 
-_THINNEST_UM = 6.0
-_DIMMING_PER_UM = 0.0016  # The most that attenuation alone takes from nerve fibres.
+_THINNEST_UM = 8.0
 
 
 def find_rnfl_bottom(volume: Volume, ilm_um: NDArray, membrane_um: NDArray, from_disc_um: NDArray) -> NDArray:
-    """Brightness falls three times in the inner retina. Finding all three keeps this surface on the first."""
-    reach = float(8 * np.ceil(np.clip(np.percentile(membrane_um - ilm_um, 97), 300, 720) / 8))
-    pitch_um = 120 if volume.grid.is_cube else 30
-    band = volume.band(membrane_um, (-reach - 24, -56), step_um=8, pitch_um=pitch_um).blurred(40)
-    depth, from_disc = band.below(ilm_um), band.grid.reduce(from_disc_um)[..., None]
-    fall = np.maximum(-band.rise(5), 0) * (depth > 0)
+    grid = volume.grid
+    thickness = np.maximum(membrane_um - ilm_um, 0)
+    lit = _light_through(volume, membrane_um)
+    # The inner layers rise with the ILM, though by much less.
+    lift = 0.15 * grid.blur(thickness, 100)
+    reach = 8 * np.ceil(np.clip(np.percentile(thickness - lift, 97), 280, 680) / 8)
+    span = (-float(reach) - 32, 8 * float(lift.max() // 8) - 24)
+    band = volume.band(membrane_um - lift, span, step_um=8, pitch_um=120 if grid.is_cube else 35)
+    band = band.blurred(50).despeckled(0.008 * volume.settings.speckle_reduction)
+    depth, height = band.below(ilm_um), -band.below(membrane_um) / band.obliquity(membrane_um)
+    from_disc = band.grid.reduce(from_disc_um)[..., None]
     # The layers under the nerve fibres thin away at the disc's edge.
-    layered = np.clip(from_disc / 200, 0, 1)
-    fibres = fall + _fibre_reward(band, depth) - _implausibility(band, depth, from_disc, layered)
-    # Without a weak opinion of their own, layers lost in shadow would make the cut very slow.
-    height = -band.offsets_um
-    inner_plexiform = 1.2 * fall * layered - 0.0002 * np.abs(height - 170)
-    outer_plexiform = 1.2 * fall * layered - 0.0002 * np.abs(height - 120)
-    rough, _, _ = band.search(
-        Target(fibres, stiffness=0.25, span_um=(-reach, -80)),
-        Target(inner_plexiform, stiffness=0.3, span_um=(-min(reach, 400), -72), gap_um=(28, None)),
-        Target(outer_plexiform, stiffness=0.3, span_um=(-min(reach, 320), -64), gap_um=(16, None)),
-    )
+    layered = np.clip(from_disc / 150, 0, 1)
+    reward = _fibre_reward(band, depth, height, layered) * band.grid.reduce(lit)[..., None]
+    (rough,) = band.search(Target(reward - _implausibility(depth, height, from_disc, layered), 0.3))
 
-    guide = membrane_um + volume.grid.blur(rough - membrane_um, 40)
-    narrow = volume.band(guide, (-36, 36), step_um=4, pitch_um=30).blurred(40)
-    reward = np.maximum(-narrow.rise(6), 0) - np.clip((_THINNEST_UM - narrow.below(ilm_um)) / 20, 0, 1)
-    (bottom,) = narrow.search(Target(reward, stiffness=0.7, span_um=(-20, 20)))
-    return np.maximum(bottom, ilm_um)
+    guide = membrane_um + grid.blur(rough - membrane_um, 60)
+    narrow = volume.band(guide, (-36, 36), step_um=4, pitch_um=60 if grid.is_cube else 30).blurred(32)
+    reward = np.maximum(-narrow.rise(4), 0) * narrow.grid.reduce(lit)[..., None]
+    reward -= np.clip((_THINNEST_UM - narrow.below(ilm_um)) / 20, 0, 1) + 0.004 * np.abs(narrow.offsets_um)
+    (bottom,) = narrow.search(Target(reward, stiffness=0.7, span_um=(-24, 24)))
+    return np.maximum(membrane_um + grid.blur(bottom - membrane_um, 25), ilm_um)
 
 
-def _fibre_reward(band: Band, depth_um: NDArray) -> NDArray:
-    """Nerve fibres are brighter than what follows, and dim steadily. A sharper loss means they have ended."""
-    inside, above = depth_um > 0, band.mean(-26, -2)
-    allowance = _DIMMING_PER_UM * depth_um
-    brightest = np.maximum.accumulate((band.mean(-6, 6) + allowance) * inside, axis=-1)
-    lost = np.maximum.accumulate(np.maximum(brightest - above - allowance, 0) * (depth_um > 26), axis=-1)
-    return 0.3 * (above - band.mean(2, 64)) * inside - 0.7 * lost
+def _light_through(volume: Volume, membrane_um: NDArray) -> NDArray:
+    """Near 0 under a vessel, whose own edges would mislead, and 1 elsewhere."""
+    epithelium = volume.band(membrane_um, (-16, -16), step_um=48, pitch_um=30)
+    light = np.maximum(epithelium.grid.expand(epithelium.values[..., 0]), 0.02)
+    return np.minimum(light / volume.grid.blur(light, 200), 1) ** 3
 
 
-def _implausibility(band: Band, depth_um: NDArray, from_disc_um: NDArray, layered: NDArray) -> NDArray:
+def _fibre_reward(band: Band, depth_um: NDArray, height_um: NDArray, layered: NDArray) -> NDArray:
+    """Brightness falls three times in the inner retina. This is the first fall, from the brightest layer."""
+    inside, inner = depth_um > 0, height_um > 90
+    gain = 1 / (np.maximum(band.mean(-40, 40), 0) * 0.6 + 1.4)
+    rise = band.rise(11) * gain
+    fall = np.clip(-rise, 0, 0.26) * inside
+    # Each A-scan's best account of the plexiform layers below. A cap keeps them from claiming the fibres' own edge.
+    modest = np.minimum(fall, 0.12)
+    outer_plexiform = band.best_below(modest * (height_um > 72), 24)
+    inner_nuclear = band.best_below(np.clip(rise, 0, 0.02) * inner + outer_plexiform, 16)
+    inner_plexiform = band.best_below(modest * inner + inner_nuclear, 32)
+
+    here, above = band.mean(-6, 6), band.mean(-28, -2)
+    brighter = np.minimum(above - band.mean(2, 110), 0.45)
+    brightest = np.minimum(above - band.best_below(here * inner, 16), 0.16)
+    # Brightness regained after a dip means that the ganglion cells have been passed.
+    dip = np.minimum.accumulate(np.where(depth_um > 14, here, 9), axis=-1)
+    regained = np.maximum.accumulate(np.maximum(above - dip, 0), axis=-1)
+    region = (0.3 * brighter + 0.14 * brightest) * inside - 0.18 * regained
+    return fall + 1.3 * inner_plexiform * layered + gain * region
+
+
+def _implausibility(depth_um: NDArray, height_um: NDArray, from_disc_um: NDArray, layered: NDArray) -> NDArray:
     """The other layers need room, and the fibres' share of the retina falls away from the disc."""
-    crowded = np.clip((band.offsets_um + 70 + 100 * layered) * 0.012, 0, 0.6)
-    share = np.clip(depth_um / np.maximum(depth_um[..., -1:], 50), 0, 1)
-    far = np.clip(from_disc_um / 1800, 0, 1)
+    crowded = np.clip((70 + 100 * layered - height_um) * 0.009, 0, 0.6)
     too_thin = np.clip((_THINNEST_UM - depth_um) / 40, 0, 0.5)
-    return crowded + too_thin + 0.15 * far * share - 0.06 * (1 - far) * np.minimum(share, 0.6)
+    deep = 0.0005 * np.clip(230 - height_um, 0, 80) + 0.0007 * np.clip(depth_um, 0, 80)
+    share = np.clip(depth_um / np.maximum(depth_um + height_um - 56, 50), 0, 0.6)
+    return crowded + too_thin + deep * layered + (0.03 * np.minimum(from_disc_um / 1000, 3) - 0.067) * share

@@ -25,6 +25,8 @@ def sample_band(
     band = np.zeros((*grid, n_samples), np.float32)
     running, edges = np.empty(ascans.shape[2] + 2, np.int32), np.empty(n_samples + 1, np.float32)
     top = np.ascontiguousarray(top, np.float32)
+    if not np.isfinite(top).all():
+        raise ValueError("A band needs a finite depth at every A-scan.")
     cpu.sample_band(ascans, top, np.float32(step), *bins, np.float32(outside), running, edges, band)
     return band
 
