@@ -1,63 +1,101 @@
 """A scan's verdict: `fail` if nothing can be trusted, `review` if someone should look, else `pass`."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from math import inf
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from cohort_engine.schema.layers import FIGURES, SURFACES, UPSIDE_DOWN
+
 Concern = tuple[str, str]
+
+
+class Limit(NamedTuple):
+    """Values beyond `review`, on the side of `fail`, are a concern. `reason` is formatted with the value."""
+
+    figure: str
+    review: float
+    fail: float
+    reason: str
+
+    def check(self, known: Mapping[str, Any]) -> Iterator[Concern]:
+        value, worse = known.get(self.figure), 1 if self.fail > self.review else -1
+        if value is not None and worse * value > worse * self.review:
+            yield "fail" if worse * value >= worse * self.fail else "review", self.reason.format(value)
+
+
+_IMAGE_LIMITS = (
+    Limit("qc_noise", 0.07, 0.13, "low signal: noise is {:.0%} of the brightest layer"),
+    Limit("qc_inversion", 1, UPSIDE_DOWN, "the image looks upside down (inversion {:.1f}); store the vitreous first"),
+    Limit("spacing_z_um", 8, 16, "rows {:.3g} µm apart cannot resolve the layers"),
+    Limit("widest_spacing_um", 130, 500, "A-scans {:.0f} µm apart cannot resolve the disc"),
+)
+_SURFACE_LIMITS = (
+    Limit("qc_ilm_contrast", 0.28, 0.15, "the inner surface is indistinct (contrast {:.2f})"),
+    Limit("qc_membrane_evidence", 0.7, 0.35, "the outer retina is indistinct (evidence {:.2f})"),
+    Limit("qc_rnfl_contrast", 0.06, -inf, "the RNFL's lower edge is faint (contrast {:.2f})"),
+    Limit("qc_ilm_unsupported_fraction", 0.05, 0.5, "{:.0%} of the ILM has no edge in the image"),
+    Limit("qc_rnfl_unsupported_fraction", 0.4, inf, "{:.0%} of the RNFL's lower edge has no edge in the image"),
+    Limit("qc_broken_fraction", 0.05, inf, "a surface may leap between layers: {:.0%} of the retina is near a step"),
+    Limit("qc_axial_jump_um", 150, inf, "motion: the eye jumped {:.0f} µm in depth between two B-scans"),
+    Limit("qc_saccade_um", 90, inf, "motion: the vessels break sideways by {:.0f} µm between two B-scans"),
+    Limit("ilm_recovered_height_um", 120, inf, "the ILM is cut off, and was interpolated {:.0f} µm above the window"),
+    *(
+        Limit(
+            f"{name}_difference_um",
+            60 if name == "choroid_bottom" else 20,
+            inf,
+            f"the supplied {name} differs from the graph search's by {{:.0f}} µm",
+        )
+        for name in SURFACES
+    ),
+)
+
+
+def _coverage_limits(pattern: str) -> tuple[Limit, ...]:
+    # A long line may lose its ends and still show all that is measured from it.
+    lost, kept = (0.1, 0.75) if pattern in ("cube", "circle") else (0.4, 0.55)
+    return (
+        Limit("qc_retina_fraction", kept, 0.25, "retina was found in only {:.0%} of the A-scans"),
+        Limit("qc_blank_fraction", lost, inf, "{:.0%} of the A-scans are blank, as in a blink"),
+        Limit("qc_outside_fraction", lost, inf, "the retina leaves the window in {:.0%} of the A-scans"),
+        Limit("qc_folded_fraction", lost / 5, inf, "the image folds over in {:.0%} of the A-scans"),
+    )
 
 
 def figures(scan: xr.Dataset) -> dict[str, float | None]:
     """The figures behind the verdict, as `features` columns."""
-    seen = float(np.isfinite(scan["rpe_bottom"] - scan["ilm"]).mean())
-    names = ("noise", "ilm_contrast", "rnfl_contrast")
-    return {"qc_retina_fraction": seen} | {f"qc_{name}": scan.attrs.get(name) for name in names}
+    return {name: scan.attrs.get(name) for name in FIGURES}
 
 
 def judge(scan: xr.Dataset, measures: Mapping[str, Any]) -> tuple[str, list[str]]:
-    """The verdict, and its reasons in words."""
-    concerns = list(_image_concerns(scan))
-    if failures := [reason for verdict, reason in concerns if verdict == "fail"]:
-        return "fail", failures
-    concerns += _disc_concerns(scan, measures)
-    verdicts = {verdict for verdict, _ in concerns}
-    return next((v for v in ("fail", "review") if v in verdicts), "pass"), [reason for _, reason in concerns]
-
-
-def _below(value: float, *, review: float, fail: float, reason: str) -> Iterator[Concern]:
-    if value < review:
-        yield "fail" if value < fail else "review", reason
+    """The verdict, and its reasons in words. A failure is reported alone, without all that follows from it."""
+    concerns: list[Concern] = []
+    for group in (_image_concerns(scan), _surface_concerns(scan), _disc_concerns(scan, measures)):
+        concerns += group
+        if failures := [reason for verdict, reason in concerns if verdict == "fail"]:
+            return "fail", failures
+    return "review" if concerns else "pass", [reason for _, reason in concerns]
 
 
 def _image_concerns(scan: xr.Dataset) -> Iterator[Concern]:
-    thickness = (scan["rpe_bottom"] - scan["ilm"]).to_numpy()
-    seen = float(np.isfinite(thickness).mean())
-    if not seen:
+    spacings = ("spacing_x_um", "spacing_y_um") if scan.attrs["pattern"] == "cube" else ("spacing_x_um",)
+    known = scan.attrs | {"widest_spacing_um": max(scan.attrs[name] for name in spacings)}
+    for limit in _IMAGE_LIMITS:
+        yield from limit.check(known)
+
+
+def _surface_concerns(scan: xr.Dataset) -> Iterator[Concern]:
+    if not scan.attrs["qc_retina_fraction"]:
         yield "fail", "no retina stands out from the noise"
         return
-    yield from _below(seen, review=0.7, fail=0.25, reason=f"retina was found in only {seen:.0%} of the A-scans")
-    noise, edge = scan.attrs["noise"], scan.attrs["ilm_contrast"]
-    yield from _below(
-        -noise, review=-0.07, fail=-0.13, reason=f"low signal: noise is {noise:.0%} of the brightest layer"
-    )
-    reason = f"the inner surface is indistinct (contrast {edge:.2f}); the image may be blurred or upside down"
-    yield from _below(edge, review=0.28, fail=0.2, reason=reason)
-    evidence = float(np.median(scan["membrane_evidence"].to_numpy()[np.isfinite(scan["membrane_evidence"])]))
-    yield from _below(
-        evidence, review=0.6, fail=0.35, reason=f"the outer retina is indistinct (evidence {evidence:.2f})"
-    )
-    fibres = scan.attrs["rnfl_contrast"]
-    yield from _below(fibres, review=0.07, fail=-1, reason=f"the RNFL's lower edge is faint (contrast {fibres:.2f})")
-    rows = scan.attrs["spacing_z_um"]
-    yield from _below(-rows, review=-8, fail=-16, reason=f"rows {rows:.3g} µm apart cannot resolve the layers")
-    thin = (
-        float(np.nanpercentile(thickness[np.isfinite(scan["rpe_top"])], 15))
-        if np.isfinite(scan["rpe_top"]).any()
-        else 0
-    )
-    if not 140 <= thin <= 600:
+    for limit in (*_coverage_limits(scan.attrs["pattern"]), *_SURFACE_LIMITS):
+        yield from limit.check(scan.attrs)
+    thickness = (scan["rpe_bottom"] - scan["ilm"]).to_numpy()
+    thickness = thickness[np.isfinite(thickness + scan["rnfl_bottom"].to_numpy())]
+    if thickness.size and not 140 <= (thin := np.percentile(thickness, 15)) <= 600:
         yield "review", f"a retina {thin:.0f} µm thick away from the disc is implausible; check spacing_z_um"
 
 
@@ -70,8 +108,7 @@ def _disc_concerns(scan: xr.Dataset, measures: Mapping[str, Any]) -> Iterator[Co
         return
     if scan.attrs["touches_edge"]:
         yield "fail" if pattern == "cube" else "review", "the optic disc runs off the edge of the scan"
-    support = scan.attrs["rim_support"]
-    yield from _below(support, review=0.6, fail=0, reason=f"only {support:.0%} of the BMO's rim is seen")
+    yield from Limit("rim_support", 0.6, -inf, "only {:.0%} of the BMO's rim is seen").check(scan.attrs)
     if pattern != "cube":
         if not 0.6 <= measures["bmo_width_mm"] <= 2.6:
             yield "review", f"a BMO {measures['bmo_width_mm']:.2f} mm wide is implausible"

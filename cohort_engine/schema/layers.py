@@ -5,10 +5,13 @@ from cohort_engine.schema.kinds import Column, Variable
 RETINAL_SURFACES = ("ilm", "rnfl_bottom", "rpe_top", "rpe_bottom")
 SURFACES = (*RETINAL_SURFACES, "choroid_bottom")
 
+UPSIDE_DOWN = 1.3  # The `qc_inversion` from which a scan is taken to be stored bottom first.
+
 _MAP = ("bscan", "ascan")
 
 VARIABLES = {
-    "ilm": Variable(_MAP, "float32", "um", "Inner limiting membrane."),
+    "ilm": Variable(_MAP, "float32", "um", "Inner limiting membrane; negative where recovered above the window."),
+    "ilm_recovered": Variable(_MAP, "bool", "", "Whether the ILM was cut off by the window, and is interpolated."),
     "rnfl_bottom": Variable(_MAP, "float32", "um", "Lower edge of the nerve fibre layer; NaN in the disc."),
     "rpe_top": Variable(_MAP, "float32", "um", "Upper edge of the ellipsoid zone; NaN in the disc."),
     "rpe_bottom": Variable(_MAP, "float32", "um", "Bruch's membrane, bridged across its opening."),
@@ -19,13 +22,34 @@ VARIABLES = {
     ),
 }
 
+# What the verdict rests on. Segmentation leaves each as an attribute of its result, where the pattern has it.
+FIGURES = {
+    "qc_retina_fraction": "Share of the A-scans with both `ilm` and `rpe_bottom`.",
+    "qc_blank_fraction": "Share of the A-scans that show nothing: padding, blinks and deep shadow.",
+    "qc_outside_fraction": "Share of the A-scans in which the retina runs out of the window.",
+    "qc_folded_fraction": "Share of the A-scans that show a mirror image, beyond a fold at the window's top.",
+    "qc_noise": "Background noise, as a share of the brightest layer's signal.",
+    "qc_inversion": "How abruptly tissue ends over how abruptly it begins; above 1 suggests an upside-down image.",
+    "qc_ilm_contrast": "Median rise in brightness across the ILM, as a share of the brightest layer's signal.",
+    "qc_rnfl_contrast": "Median fall in brightness across the RNFL's lower edge, likewise.",
+    "qc_membrane_evidence": "Median `membrane_evidence` outside the disc.",
+    "qc_ilm_unsupported_fraction": "Share of the ILM, away from the disc, with no edge in the image.",
+    "qc_rnfl_unsupported_fraction": "The same for the RNFL's lower edge.",
+    "qc_broken_fraction": "Share of the A-scans within 0.3 mm of a step in the retina's thickness.",
+    "qc_axial_jump_um": "A cube's largest axial movement from one B-scan to the next. It is corrected.",
+    "qc_saccade_um": "A cube's largest sideways break in the vessels' shadows. It is not corrected.",
+    "ilm_recovered_fraction": "Share of the A-scans whose ILM was cut off by the window, and is interpolated.",
+    "ilm_recovered_height_um": "How far the interpolated ILM rises above the window.",
+    **{
+        f"{name}_difference_um": f"Mean absolute difference of a supplied `{name}` from the graph search's."
+        for name in SURFACES
+    },
+}
+
 # Of `features`.
 COLUMNS = {
     "segmentation_source": Column("text", "What drew the surfaces."),
     "qc": Column("text", "`pass`, `review` or `fail`. Every measure of a `fail` is NULL."),
     "qc_reasons": Column("text", "Why the verdict is not `pass`."),
-    "qc_retina_fraction": Column("number", "Share of the A-scans with both `ilm` and `rpe_bottom`."),
-    "qc_noise": Column("number", "Background noise, as a share of the brightest layer's signal."),
-    "qc_ilm_contrast": Column("number", "Median rise in brightness across the ILM, on the same scale."),
-    "qc_rnfl_contrast": Column("number", "Median fall in brightness across the RNFL's lower edge, likewise."),
+    **{name: Column("number", meaning) for name, meaning in FIGURES.items()},
 }

@@ -9,6 +9,8 @@ from scipy import ndimage
 
 from cohort_engine.backend import imaging
 
+FAR_UM = 1e6  # The distance to something that is not in the scan, or not in this line.
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -72,18 +74,28 @@ class Grid:
 
     def distance_um(self, mask: NDArray[np.bool_]) -> NDArray[np.float32]:
         """How far each column is from the mask; very far if nothing near it is masked."""
-        return self._nearest(mask)[0].astype(np.float32)
+        if not mask.any():
+            return np.full(mask.shape, FAR_UM, np.float32)
+        return ndimage.distance_transform_edt(~mask, np.minimum(self.pitch_um, FAR_UM)).astype(np.float32)
+
+    def pieces(self, mask: NDArray[np.bool_]) -> NDArray:
+        """A label from 1 for each connected part of the mask, and 0 elsewhere."""
+        neighbours = np.ones((3, 3), bool)
+        neighbours[[0, 2]] = self.is_cube
+        return ndimage.label(mask, neighbours)[0]
+
+    def border(self) -> NDArray[np.bool_]:
+        """The outermost A-scans."""
+        border = np.ones(self.native_shape, bool)
+        border[slice(1, -1) if self.is_cube else slice(None), 1:-1] = False
+        return border
 
     def fill(self, values: NDArray, known: NDArray[np.bool_]) -> NDArray:
         """Copy the nearest known column into each other one."""
         if known.all() or not known.any():
             return values
-        return values[tuple(self._nearest(known)[1])]
-
-    def _nearest(self, mask: NDArray[np.bool_]) -> tuple[NDArray, NDArray]:
-        far = 1e6
-        distance, index = ndimage.distance_transform_edt(~mask, np.minimum(self.pitch_um, far), return_indices=True)
-        return distance if mask.any() else np.full(mask.shape, far), index
+        nearest = ndimage.distance_transform_edt(~known, np.minimum(self.pitch_um, FAR_UM), False, True)
+        return values[tuple(nearest)]
 
 
 def gaussian_taps(sigma: float) -> NDArray[np.float64]:

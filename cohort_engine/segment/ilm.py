@@ -18,7 +18,7 @@ def find_ilm(volume: Volume, overview: Band) -> NDArray[np.float32]:
         (rough,) = globe.search(Target(_first_tissue(globe, volume.noise), 0.12))
     # The wall of a cup can pass through hundreds of micrometres within one of the overview's columns.
     wide = volume.band(rough, (-160, 200), step_um=10, pitch_um=30)
-    reward = _contrast(wide, 35, 1) - 0.02 * _tissue_above(wide, 0.12, volume.noise)
+    reward = _contrast(wide, 35) - 0.02 * _tissue_above(wide, volume.noise)
     reward -= 0.005 * np.maximum(wide.offsets_um - 80, 0)
     (close,) = wide.search(Target(reward, 0.12 * ease, span_um=(-120, 160)))
     narrow = volume.band(grid.blur(close - rough, 15) + rough, (-36, 30), step_um=3, pitch_um=20).blurred(15)
@@ -30,15 +30,12 @@ def find_ilm(volume: Volume, overview: Band) -> NDArray[np.float32]:
 
 def _first_tissue(band: Band, noise: float) -> NDArray:
     """Where the inner retina is dim, the outer has the stronger edge. It is told by what lies above and below it."""
-    light = _local_light(band)
-    outer = (band.mean(-36, 0) - band.mean(-105, -65)) / light
-    deeper = np.maximum.accumulate(outer[..., ::-1], axis=-1)[..., ::-1]
-    gap = round(130 / band.step_um)
-    is_last = np.clip((0.35 - np.pad(deeper[..., gap:], ((0, 0), (0, 0), (0, gap)))) / 0.067, 0, 1)
+    outer_complex = (band.mean(-36, 0) - band.mean(-105, -65)) / _local_light(band)
+    is_last = np.clip((0.35 - band.best_below(outer_complex, 130)) / 0.07, 0, 1)
+    # Haze that fills the vitreous is no cover.
     cover = band.mean(-240, -50) - 0.7 * np.maximum(band.mean(-520, -360), 0)
-    is_covered = np.clip((band.grid.blur(cover, 40) - 0.0067) / 0.04, 0, 1)
-    edge = _contrast(band, 32, 1) * (1 - is_last * is_covered)
-    return edge - 0.013 * _tissue_above(band, 0.12, 1 * noise)
+    is_covered = np.clip((band.grid.blur(cover, 40) - 0.007) / 0.04, 0, 1)
+    return _contrast(band, 32) * (1 - is_last * is_covered) - 0.013 * _tissue_above(band, noise)
 
 
 def _local_light(band: Band) -> NDArray:
@@ -46,11 +43,11 @@ def _local_light(band: Band) -> NDArray:
     return np.clip(band.grid.blur(band.values.max(axis=-1), 150), 0.3, 1)[..., None]
 
 
-def _contrast(band: Band, depth_um: float, damping: float) -> NDArray:
+def _contrast(band: Band, depth_um: float) -> NDArray:
     above, below = np.maximum(band.mean(-depth_um, 0), 0), band.mean(0, depth_um)
-    return (below - above) / (np.maximum(below, 0) + above + damping * _local_light(band))
+    return (below - above) / (np.maximum(below, 0) + above + _local_light(band))
 
 
-def _tissue_above(band: Band, faintest: float, noise: float) -> NDArray:
-    tissue = np.clip(band.values - faintest * _local_light(band) - noise, 0, 0.07) * np.float32(band.step_um)
+def _tissue_above(band: Band, noise: float) -> NDArray:
+    tissue = np.clip(band.values - 0.12 * _local_light(band) - noise, 0, 0.07) * np.float32(band.step_um)
     return np.cumsum(tissue, axis=-1) - tissue

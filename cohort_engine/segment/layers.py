@@ -1,5 +1,8 @@
 """The segmentation recipe, coarse to fine."""
 
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
@@ -7,69 +10,117 @@ from numpy.typing import NDArray
 from cohort_engine.schema.layer_settings import SegmentSettings
 from cohort_engine.schema.layers import SURFACES
 from cohort_engine.schema.variables import make_dataset
+from cohort_engine.segment import visibility
 from cohort_engine.segment.choroid import find_choroid_bottom
+from cohort_engine.segment.given import Surfaces, adopt, differences, given_surfaces
 from cohort_engine.segment.ilm import find_ilm
+from cohort_engine.segment.landmarks import Landmarks
 from cohort_engine.segment.motion import align_bscans, axial_shift
 from cohort_engine.segment.opening import absence, opening_mask
 from cohort_engine.segment.outer import find_rpe_bottom, find_rpe_top, locate_membrane, membrane_evidence
+from cohort_engine.segment.recovery import recover_ilm
 from cohort_engine.segment.rnfl import find_rnfl_bottom
 from cohort_engine.segment.spline import thin_plate
-from cohort_engine.segment.visibility import edge_contrast, has_retina, in_window, near_evidence, rests_on_tissue
+from cohort_engine.segment.support import motion_figures, surface_figures
 from cohort_engine.segment.volume import Volume
 
 
-def segment_layers(scan: xr.Dataset, settings: SegmentSettings | None = None) -> xr.Dataset:
-    """The four retinal surfaces of a scan, with its axial motion and the figures that quality control reads."""
-    volume = Volume.of(scan, settings or SegmentSettings())
-    grid = volume.grid
-    if not volume.has_signal:
-        nothing = dict.fromkeys((*SURFACES, "membrane_evidence"), np.full(grid.native_shape, np.nan))
-        return make_dataset({**nothing, "axial_shift_um": np.zeros(grid.native_shape[0])}, noise=volume.noise)
+@dataclass(frozen=True)
+class _Found:
+    surfaces: Surfaces
+    shift_um: NDArray
+    evidence: NDArray
+    opening: NDArray[np.bool_]
+    recovered: NDArray[np.bool_]
+    figures: dict[str, float]
 
+
+class _Assessment(NamedTuple):
+    evidence: NDArray
+    opening: NDArray[np.bool_]
+    trusted: NDArray[np.bool_]  # Where the membrane is really seen.
+    view: visibility.View
+
+
+def segment_layers(scan: xr.Dataset, settings: SegmentSettings | None = None) -> xr.Dataset:
+    """The five surfaces of a scan and its axial motion. The attributes are figures for quality control.
+
+    If the scan carries a user's surfaces, those are returned, and ours serve only to check them.
+    """
+    volume = Volume.of(scan, settings or SegmentSettings())
+    grid, given = volume.grid, given_surfaces(scan)
+    landmarks = Landmarks.of(scan, grid)
+    found = _find(volume, landmarks) if volume.has_signal and volume.is_upright else _nothing(grid.native_shape)
+    surfaces, recovered = found.surfaces, found.recovered
+    figures = {"qc_noise": volume.noise, "qc_inversion": volume.inversion, **found.figures}
+    figures |= surface_figures(volume, surfaces | given, grid.distance_um(found.opening))
+    outline = surfaces | given
+    figures["qc_retina_fraction"] = float(np.isfinite(outline["rpe_bottom"] - outline["ilm"]).mean())
+    if given:
+        surfaces, recovered = adopt(given, grid, found.opening, found.shift_um), np.zeros_like(recovered)
+    figures["ilm_recovered_fraction"] = float(recovered.mean())
+    figures["ilm_recovered_height_um"] = float(np.abs(surfaces["ilm"][recovered].min(initial=0)))
+    maps = {"axial_shift_um": found.shift_um, "membrane_evidence": found.evidence, "ilm_recovered": recovered}
+    return make_dataset(surfaces | maps, **figures, **differences(given, found.surfaces))
+
+
+def _nothing(shape: tuple[int, int]) -> _Found:
+    unknown, nowhere = np.full(shape, np.nan), np.zeros(shape, bool)
+    return _Found(dict.fromkeys(SURFACES, unknown), np.zeros(shape[0]), unknown, nowhere, nowhere, {})
+
+
+def _find(volume: Volume, landmarks: Landmarks) -> _Found:
+    grid = volume.grid
     alignment = align_bscans(volume)
     whole_window = (-alignment.max() - 48, volume.depth_um - alignment.min() + 16)
     overview = volume.band(alignment, whole_window, step_um=16, pitch_um=90 if grid.is_cube else 35)
     ilm = find_ilm(volume, overview)
 
-    membrane = locate_membrane(overview, ilm, stiffness=0.1)
-    evidence, opening, trusted, _ = _assess(volume, ilm, membrane)
+    membrane = locate_membrane(overview, ilm, landmarks, stiffness=0.1)
+    trusted = _assess(volume, ilm, membrane, landmarks).trusted
     guide = alignment + thin_plate(grid, membrane - alignment, trusted, scale_um=80)
-    flat = volume.band(guide, (-232, 168), step_um=8, pitch_um=60 if grid.is_cube else 30).blurred(40)
-    membrane = locate_membrane(flat, ilm, stiffness=0.4, span_um=(-120, 120))
+    flat = volume.band(landmarks.meet(guide), (-232, 168), step_um=8, pitch_um=60 if grid.is_cube else 30).blurred(40)
+    membrane = locate_membrane(flat, ilm, landmarks, stiffness=0.4, span_um=(-120, 120))
     membrane = find_rpe_bottom(volume, guide + grid.blur(membrane - guide, 50))
 
-    evidence, opening, trusted, retina = _assess(volume, ilm, membrane)
+    evidence, opening, trusted, view = _assess(volume, ilm, membrane, landmarks)
     from_disc = grid.distance_um(opening)
     shift = axial_shift(membrane, trusted & (from_disc > 500)) if grid.is_cube else alignment[:, 0]
     # The last stretch before the opening is where the search is most easily led down the canal's wall.
-    anchors = trusted & (from_disc > 60)
-    plate = shift[:, None] + thin_plate(grid, membrane - shift[:, None], anchors, scale_um=120)
-    membrane += np.clip(1 - (from_disc - 30) / 60, 0, 1) * (plate - membrane)
+    plate = shift[:, None] + thin_plate(grid, membrane - shift[:, None], trusted & (from_disc > 60), scale_um=120)
+    membrane = landmarks.meet(membrane + np.clip(1 - (from_disc - 30) / 60, 0, 1) * (plate - membrane))
     guide = plate + grid.blur(membrane - plate, 40)
-    rpe_top = find_rpe_top(volume, guide)
-    rnfl_bottom = find_rnfl_bottom(volume, ilm, guide, from_disc)
+
+    ilm_seen = view.retina & visibility.shows_ilm(volume, ilm, membrane, from_disc)
+    dome = view.dome & volume.settings.recover_ilm
+    ilm, recovered = recover_ilm(grid, ilm, shift, seen=ilm_seen, dome=dome, from_disc_um=from_disc)
+    layered = view.retina & ~opening & visibility.near_evidence(volume, trusted | opening)
+    layered &= ~visibility.is_collapsed(volume, ilm, membrane, from_disc)
+
+    def where(mask: NDArray, surface_um: NDArray) -> NDArray:
+        return np.where(mask & visibility.in_window(volume, surface_um), surface_um, np.nan)
+
     choroid_bottom = find_choroid_bottom(volume, guide, from_disc)
-
-    layered = retina & ~opening & near_evidence(volume, trusted | opening)
     surfaces = {
-        "ilm": np.where(retina & in_window(volume, ilm) & rests_on_tissue(volume, ilm), ilm, np.nan),
-        "rnfl_bottom": np.where(layered & in_window(volume, rnfl_bottom), rnfl_bottom, np.nan),
-        "rpe_top": np.where(layered & in_window(volume, rpe_top), rpe_top, np.nan),
-        "rpe_bottom": np.where((layered & in_window(volume, membrane)) | opening, membrane, np.nan),
-        "choroid_bottom": np.where(layered & in_window(volume, choroid_bottom), choroid_bottom, np.nan),
+        "ilm": np.where(ilm_seen | recovered, ilm, np.nan),
+        "rnfl_bottom": where(layered, find_rnfl_bottom(volume, ilm, guide, from_disc)),
+        "rpe_top": where(layered, find_rpe_top(volume, guide)),
+        "rpe_bottom": np.where(opening, membrane, where(layered, membrane)),
+        "choroid_bottom": where(layered & visibility.shows_choroid(volume, guide), choroid_bottom),
     }
-    return make_dataset(
-        {**surfaces, "axial_shift_um": shift, "membrane_evidence": evidence},
-        noise=volume.noise,
-        ilm_contrast=edge_contrast(volume, surfaces["ilm"]),
-        rnfl_contrast=-edge_contrast(volume, surfaces["rnfl_bottom"]),
-    )
+    figures = motion_figures(volume, guide, shift, layered) | {
+        "qc_blank_fraction": float(view.blank.mean()),
+        "qc_outside_fraction": float(view.outside.mean()),
+        "qc_folded_fraction": float(view.folded.mean()),
+        "qc_membrane_evidence": float(np.nanmedian(evidence[~opening])) if np.isfinite(evidence[~opening]).any() else 0,
+    }
+    return _Found(surfaces, shift, evidence, opening, recovered, figures)
 
 
-def _assess(volume: Volume, ilm: NDArray, membrane: NDArray) -> tuple[NDArray, NDArray, NDArray, NDArray]:
-    """The evidence for a membrane; then masks of its opening, of where it is trusted, and of all retina."""
+def _assess(volume: Volume, ilm: NDArray, membrane: NDArray, landmarks: Landmarks) -> _Assessment:
     evidence = membrane_evidence(volume, membrane, ilm)
-    retina = has_retina(volume, ilm, membrane, evidence)
-    evidence = np.where(retina & in_window(volume, membrane), evidence, np.nan)
-    opening = opening_mask(volume.grid, evidence)
-    return evidence, opening, (absence(evidence) < 0) & ~opening, retina
+    view = visibility.View.of(volume, ilm, membrane, evidence)
+    evidence = np.where(landmarks.opening(np.zeros(evidence.shape, bool)), 0, evidence)
+    evidence = np.where(view.retina & visibility.in_window(volume, membrane), evidence, np.nan)
+    opening = landmarks.opening(opening_mask(volume.grid, evidence))
+    return _Assessment(evidence, opening, (absence(evidence) < 0) & ~opening, view)

@@ -5,13 +5,14 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from cohort_engine.segment.band import Band, Target
+from cohort_engine.segment.landmarks import Landmarks
 from cohort_engine.segment.volume import Volume
 
 _THINNEST_RETINA_UM = 95.0
 
 
 def locate_membrane(
-    band: Band, ilm_um: NDArray, *, stiffness: float, span_um: tuple[float, float] | None = None
+    band: Band, ilm_um: NDArray, landmarks: Landmarks, *, stiffness: float, span_um: tuple[float, float] | None = None
 ) -> NDArray:
     """Bruch's membrane to within a few samples: the floor of a bright band that has a dark one above it."""
     epithelium = band.mean(-36, 0)
@@ -21,31 +22,28 @@ def locate_membrane(
     # Under a shadow the complex is faint, yet nothing bright lies below it.
     light_below = np.maximum.accumulate(epithelium[..., ::-1], axis=-1)[..., ::-1]
     reward /= np.maximum(light_below, 0) + np.float32(0.75)
-    (membrane,) = band.search(Target(reward, stiffness, span_um))
+    (membrane,) = band.search(Target(landmarks.bind(band, reward), stiffness, span_um))
     return membrane
 
 
 def find_rpe_bottom(volume: Volume, guide_um: NDArray) -> NDArray[np.float32]:
-    band = volume.band(guide_um, (-44, 36), step_um=4, pitch_um=30).blurred(57)
-    (bottom,) = band.search(Target(0.15 * band.mean(-20, 0) - band.rise(5.4), stiffness=2.1, span_um=(-24, 24)))
+    band = volume.band(guide_um, (-44, 36), step_um=4, pitch_um=60 if volume.grid.is_cube else 30).blurred(60)
+    (bottom,) = band.search(Target(0.15 * band.mean(-20, 0) - band.rise(5.4), stiffness=1.6, span_um=(-24, 24)))
     return bottom
 
 
 def find_rpe_top(volume: Volume, guide_um: NDArray) -> NDArray[np.float32]:
     """The pigment epithelium often has the stronger upper edge; the ellipsoid zone's has only dark above."""
-    band = volume.band(guide_um, (-120, -16), step_um=4, pitch_um=60 if volume.grid.is_cube else 30).blurred(86)
+    band = volume.band(guide_um, (-120, -16), step_um=4, pitch_um=60 if volume.grid.is_cube else 30).blurred(85)
     above = band.mean(-32, -3)
     passed = above - np.minimum.accumulate(above, axis=-1)
-    slope = band.grid.reduce(np.gradient(volume.grid.blur(guide_um, 200), volume.grid.spacing_um[1], axis=1))
-    across = -band.offsets_um / np.hypot(1, 0.92 * slope)[..., None]
-    too_thin = np.maximum(47 - across, 0) * 0.037 + np.maximum(across - 42, 0) * 0.002
-    reward = np.minimum(band.rise(4.5), 0.83) - 0.44 * passed - too_thin + 0.047 * band.mean(0, 12)
+    thickness = -band.offsets_um / band.obliquity(guide_um)
+    implausible = 0.037 * np.maximum(47 - thickness, 0) + 0.002 * np.maximum(thickness - 42, 0)
+    reward = band.rise(4.5) + 0.05 * band.mean(0, 12) - 0.44 * passed - implausible
     # The complex is nearly as thick everywhere, so its usual thickness settles the doubtful stretches.
-    usual = band.offsets_um[
-        band.grid.blur(reward.mean(0, keepdims=True) if volume.grid.is_cube else reward, 1500).argmax(-1)
-    ][..., None]
-    reward -= 0.0025 * np.abs(band.offsets_um - usual)
-    (top,) = band.search(Target(reward, stiffness=0.81, span_um=(-92, -32)))
+    overall = reward.mean(axis=(0, 1), keepdims=True) if volume.grid.is_cube else band.grid.blur(reward, 1500)
+    reward -= 0.0025 * np.abs(band.offsets_um - band.offsets_um[overall.argmax(axis=-1)][..., None])
+    (top,) = band.search(Target(reward, stiffness=0.8, span_um=(-92, -32)))
     return top
 
 

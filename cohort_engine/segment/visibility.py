@@ -1,52 +1,78 @@
 """Which A-scans really show each surface."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
+from cohort_engine.segment.grid import FAR_UM
 from cohort_engine.segment.volume import Volume
 
 _EDGE_UM = 10.0  # A surface this near the window's edge may only be the edge.
-_DOME_UM = 480.0  # Retina thicker than this that reaches the top is a swollen disc, not a fold.
+_SURE_DOME_UM = 480.0  # Retina thicker than this that reaches the top is a swollen disc, not a fold.
+_LOWEST_DOME_UM = 220.0
+_THINNEST_UM = 105.0  # Away from the disc.
 _WIDEST_SHADOW_UM = 400.0
 
+Mask = NDArray[np.bool_]
 
-def in_window(volume: Volume, surface_um: NDArray) -> NDArray[np.bool_]:
+
+class View(NamedTuple):
+    """What each A-scan shows."""
+
+    retina: Mask  # The right way up.
+    dome: Mask  # Retina whose top is cut off, over a membrane that stays well within the window.
+    blank: Mask  # Padding, a blink or a deep shadow.
+    outside: Mask  # The retina runs out of the window.
+    folded: Mask  # The mirror image that appears beyond the window's top.
+
+    @classmethod
+    def of(cls, volume: Volume, ilm_um: NDArray, membrane_um: NDArray, evidence: NDArray) -> "View":
+        grid = volume.grid
+        lit, cut = _is_lit(volume, ilm_um, (10, 400)) & ~volume.blank, ilm_um <= _EDGE_UM
+        dome = cut & (membrane_um > _SURE_DOME_UM)
+        if cut.any():
+            # At a fold the membrane follows the ILM to the top; under a dome it does not.
+            cuts = grid.pieces(cut)
+            dome |= cut & ~np.isin(cuts, cuts[grid.border() | (membrane_um < _LOWEST_DOME_UM)])
+        upright = ~cut | dome
+        pieces = grid.pieces(upright)
+        worth = np.bincount(pieces.ravel(), (evidence * lit * upright).ravel())[pieces]
+        main = upright & (worth == worth.max(axis=None if grid.is_cube else 1, keepdims=True))
+        outside = lit & (~upright | (main & (membrane_um >= volume.depth_um - _EDGE_UM)))
+        return cls(main & lit, dome & main & lit, ~lit, outside, lit & upright & ~main)
+
+
+def in_window(volume: Volume, surface_um: NDArray) -> Mask:
     return (surface_um > _EDGE_UM) & (surface_um < volume.depth_um - _EDGE_UM)
 
 
-def has_retina(volume: Volume, ilm_um: NDArray, membrane_um: NDArray, evidence: NDArray) -> NDArray[np.bool_]:
-    """Leaves out padding, blinks, and the mirror image that appears beyond a fold at the window's top."""
-    lit = _is_lit(volume, ilm_um, (10, 400))
-    upright = (ilm_um > _EDGE_UM) | (membrane_um > _DOME_UM)
-    neighbours = np.ones((3, 3), bool)
-    neighbours[[0, 2]] = volume.grid.is_cube
-    pieces, n_pieces = ndimage.label(upright, neighbours)
-    worth = np.bincount(pieces.ravel(), (evidence * lit * upright).ravel(), n_pieces + 1)[pieces]
-    main = worth == worth.max(axis=None if volume.grid.is_cube else 1, keepdims=True)
-    return main & upright & lit & ~volume.blank
+def shows_ilm(volume: Volume, ilm_um: NDArray, membrane_um: NDArray, from_disc_um: NDArray) -> Mask:
+    """False where it hangs in the vitreous, as over a cup whose floor is below the window, or lies within tissue."""
+    seen = in_window(volume, ilm_um) & _is_lit(volume, ilm_um, (10, 70))
+    return seen & ~is_collapsed(volume, ilm_um, membrane_um, from_disc_um)
 
 
-def rests_on_tissue(volume: Volume, ilm_um: NDArray) -> NDArray[np.bool_]:
-    """False where the ILM hangs in the vitreous, as over a cup whose floor is below the window."""
-    return _is_lit(volume, ilm_um, (10, 70))
+def is_collapsed(volume: Volume, ilm_um: NDArray, membrane_um: NDArray, from_disc_um: NDArray) -> Mask:
+    """Where the retina found is too thin to be real: its inner part is unseen, or is above the window."""
+    # A disc that was not found cannot be told from a thin retina, so then only the window's top counts.
+    suspect = ((from_disc_um > 600) & (from_disc_um < FAR_UM)) | (ilm_um < 100)
+    thin = (membrane_um - ilm_um < _THINNEST_UM) & suspect & in_window(volume, ilm_um)
+    return volume.grid.distance_um(thin) < 60 if thin.any() else thin
 
 
-def _is_lit(volume: Volume, surface_um: NDArray, span_um: tuple[float, float]) -> NDArray[np.bool_]:
-    band = volume.band(surface_um, span_um, step_um=30, pitch_um=30)
-    return band.grid.expand(band.grid.blur(band.values.max(axis=-1), 20)) > max(0.06, 3.5 * volume.noise)
+def shows_choroid(volume: Volume, membrane_um: NDArray) -> Mask:
+    """False where too little light passes the retina, as under severe swelling."""
+    band = volume.band(membrane_um, (60, 60), step_um=80, pitch_um=90)
+    return band.grid.expand(band.grid.blur(band.values[..., 0], 120)) > max(0.08, 2 * volume.noise)
 
 
-def near_evidence(volume: Volume, present: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def near_evidence(volume: Volume, present: Mask) -> Mask:
     """The outer retina is carried under a vessel's shadow, but not across a wide stretch where it is unseen."""
     far = volume.grid.distance_um(present) > _WIDEST_SHADOW_UM / 2
     return present | (volume.grid.distance_um(far) > _WIDEST_SHADOW_UM / 2)
 
 
-def edge_contrast(volume: Volume, surface_um: NDArray) -> float:
-    """The median rise in brightness across a surface, where it has values."""
-    seen = np.isfinite(surface_um)
-    if not seen.any():
-        return 0.0
-    band = volume.band(np.nan_to_num(surface_um), (-16, 16), step_um=8, pitch_um=90)
-    return float(np.median(band.grid.expand(band.slab(4, 20) - band.slab(-20, -4))[seen]))
+def _is_lit(volume: Volume, surface_um: NDArray, span_um: tuple[float, float]) -> Mask:
+    band = volume.band(surface_um, span_um, step_um=30, pitch_um=30)
+    return band.grid.expand(band.grid.blur(band.values.max(axis=-1), 20)) > max(0.06, 3.5 * volume.noise)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cohort_engine.backend import imaging
 from cohort_engine.schema.layer_settings import SegmentSettings
+from cohort_engine.schema.layers import UPSIDE_DOWN
 from cohort_engine.segment.band import Band
 from cohort_engine.segment.grid import Grid
 
@@ -23,6 +24,7 @@ class Volume:
     floor: float
     bright: float
     noise: float  # Of the background, on that scale, in 60 x 16 µm patches of a B-scan.
+    inversion: float  # The sharpest fall into darkness over the sharpest rise out of it; small if upright.
     settings: SegmentSettings
 
     @classmethod
@@ -47,12 +49,17 @@ class Volume:
         bright = max(float(np.percentile(patches.max(axis=-1), 60)), floor + 1)
         darker = patches[..., 1:] + patches[..., :-1] <= 2 * np.median(patches)
         noise = 1.05 * np.median(np.abs(np.diff(patches))[darker]) / (bright - floor) if darker.any() else 0
-        return cls(ascans, grid, row_um, blank, floor, bright, float(noise), settings)
+        inversion = _inversion((patches - floor) / (bright - floor))
+        return cls(ascans, grid, row_um, blank, floor, bright, float(noise), inversion, settings)
 
     @property
     def has_signal(self) -> bool:
         """In pure noise the brightest patch stands only three or four deviations above the floor."""
         return self.bright - self.floor >= 8 and self.noise < 0.17
+
+    @property
+    def is_upright(self) -> bool:
+        return self.inversion < UPSIDE_DOWN
 
     @property
     def depth_um(self) -> float:
@@ -70,3 +77,14 @@ class Volume:
         values -= self.floor
         values /= self.bright - self.floor
         return Band(values, grid, guide, offsets, step_um, self.settings)
+
+
+def _inversion(patches: NDArray) -> float:
+    """Tissue begins abruptly at the ILM and fades slowly into the sclera. `patches` are 16 µm deep."""
+    patches = np.maximum(patches, 0)
+    near, far = np.r_[np.zeros(12), np.full(3, 1 / 3), np.zeros(8)], np.r_[np.full(11, 1 / 11), np.zeros(12)]
+    steps = []
+    for way in (1, -1):
+        tissue, dark = imaging.correlate(patches, near[::way], 2), imaging.correlate(patches, far[::way], 2)
+        steps.append(float(np.median(((tissue - dark) / (dark + 0.15)).max(axis=-1))))
+    return steps[1] / max(steps[0], 1e-3)

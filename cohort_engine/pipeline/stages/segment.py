@@ -12,9 +12,12 @@ def step(ingest: Step, settings: SegmentSettings) -> Step:
 
 def compute(step: Step, inputs: Mapping[str, Result]) -> Result:
     from cohort_engine.segment import segment_layers
+    from cohort_engine.segment.given import given_surfaces
 
-    layers = segment_layers(inputs["scan"].arrays, SegmentSettings(**step.parameters))
-    return Result(layers, {"segmentation_source": f"graph search {STAGE.version}"})
+    scan = inputs["scan"].arrays
+    layers = segment_layers(scan, SegmentSettings(**step.parameters))
+    source = scan.attrs["surfaces_source"] if given_surfaces(scan) else f"graph search {STAGE.version}"
+    return Result(layers, {"segmentation_source": source})
 
 
 STAGE = Stage("segment", 1, compute)

@@ -1,0 +1,66 @@
+"""The two BMO points that a user gives for a B-scan, and how they bind Bruch's membrane."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from cohort_engine.schema.errors import ScanError
+from cohort_engine.segment.band import Band
+from cohort_engine.segment.grid import Grid
+
+_PULL_UM = 60.0  # How far along the B-scan a point draws the search.
+_EASE_UM = 150.0  # Over which the membrane bends to meet a point exactly.
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    grid: Grid
+    points: dict[int, NDArray]  # For each B-scan that has them, left then right: (A-scans, depths in µm).
+
+    @classmethod
+    def of(cls, scan: xr.Dataset, grid: Grid) -> "Landmarks":
+        """A cube's points belong to its contour, and a circle does not cross the disc, so neither has any here."""
+        if "given_bmo_row" not in scan or grid.is_cube or grid.closed:
+            return cls(grid, {})
+        bscans = np.rint(scan["given_bmo_bscan"].to_numpy()).astype(int)
+        places = np.array([scan["given_bmo_ascan"], (scan["given_bmo_row"] + 0.5) * scan.attrs["spacing_z_um"]])
+        points = {}
+        for bscan in np.unique(bscans).tolist():
+            pair = places[:, bscans == bscan]
+            if pair.shape[1] != 2 or np.ptp(pair[0]) < 1:
+                raise ScanError(
+                    f"B-scan {bscan} has {pair.shape[1]} BMO point(s) in {np.unique(pair[0].round()).size} A-scan(s). "
+                    "In `bmo_points`, give each B-scan either none or two, one on each side of the disc."
+                )
+            points[bscan] = pair[:, np.argsort(pair[0])]
+        return cls(grid, points)
+
+    def opening(self, found: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """The A-scans between the points. B-scans without points keep what was `found`."""
+        opening, ascan = found.copy(), np.arange(found.shape[1])
+        for bscan, ((left, right), _) in self.points.items():
+            opening[bscan] = (ascan > left) & (ascan < right)
+        return opening
+
+    def bind(self, band: Band, reward: NDArray) -> NDArray:
+        """No reward between the points, and a steep loss for missing either."""
+        for bscan, (ascans, depths) in self.points.items():
+            left, right = columns = (ascans + 0.5) / band.grid.bins[1] - 0.5
+            column = np.arange(reward.shape[1])
+            reward[bscan, (column > left) & (column < right)] = 0
+            for at, ascan, depth in zip(columns, ascans, depths, strict=True):
+                near = np.abs(column - at) * band.grid.pitch_um[1] <= max(_PULL_UM, band.grid.pitch_um[1])
+                offset = depth - np.interp(ascan, np.arange(band.guide_um.shape[1]), band.guide_um[bscan])
+                reward[bscan, near] -= 0.03 * np.abs(band.offsets_um - offset)
+        return reward
+
+    def meet(self, membrane_um: NDArray) -> NDArray:
+        """The membrane, eased so that it passes through the points."""
+        eased, ascan = membrane_um.copy(), np.arange(membrane_um.shape[1])
+        for bscan, (ascans, depths) in self.points.items():
+            miss = depths - np.interp(ascans, ascan, membrane_um[bscan])
+            beyond_um = (ascan - np.clip(ascan, *ascans)) * self.grid.spacing_um[1]
+            eased[bscan] += np.interp(ascan, ascans, miss) * np.exp(-((beyond_um / _EASE_UM) ** 2))
+        return eased
