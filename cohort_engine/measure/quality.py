@@ -28,7 +28,7 @@ class Limit(NamedTuple):
 
 _IMAGE_LIMITS = (
     Limit("qc_noise", 0.07, 0.13, "low signal: noise is {:.0%} of the brightest layer"),
-    Limit("qc_inversion", 1, UPSIDE_DOWN, "the image looks upside down (inversion {:.1f}); store the vitreous first"),
+    Limit("qc_inversion", 1, UPSIDE_DOWN, "the image looks upside down or folded over (inversion {:.1f})"),
     Limit("spacing_z_um", 8, 16, "rows {:.3g} µm apart cannot resolve the layers"),
     Limit("widest_spacing_um", 130, 500, "A-scans {:.0f} µm apart cannot resolve the disc"),
 )

@@ -14,7 +14,7 @@ _LARGEST_JUMP_UM = 400.0
 def align_bscans(volume: Volume) -> NDArray[np.float32]:
     """Shifts `(bscan, 1)` that make each B-scan overlay the one before. They take out true slope too."""
     n_bscans = len(volume.ascans)
-    if not volume.grid.is_cube:
+    if not volume.grid.is_cube or n_bscans < 2:
         return np.zeros((n_bscans, 1), np.float32)
     n_samples, reach = int(volume.depth_um / _STEP_UM), int(_LARGEST_JUMP_UM / _STEP_UM)
     strips = imaging.sample_band(
@@ -43,8 +43,10 @@ def align_bscans(volume: Volume) -> NDArray[np.float32]:
 def axial_shift(membrane_um: NDArray, trusted: NDArray[np.bool_]) -> NDArray[np.float32]:
     """The motion of each B-scan: what the membrane does from one to the next, beyond tilt and curvature."""
     n_bscans = len(membrane_um)
+    if n_bscans < 3:
+        return np.zeros(n_bscans, np.float32)
     steps = np.ma.masked_array(np.diff(membrane_um, axis=0), ~(trusted[1:] & trusted[:-1]))
     course = np.concatenate([[0], np.cumsum(np.ma.filled(steps.mean(axis=1), 0))])
     position = np.linspace(-1, 1, n_bscans)
-    globe = np.polynomial.Polynomial.fit(position, course, min(2, n_bscans - 1))
+    globe = np.polynomial.Polynomial.fit(position, course, 2)
     return (course - globe(position)).astype(np.float32)

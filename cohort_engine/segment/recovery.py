@@ -19,7 +19,8 @@ def recover_ilm(
     recovered, ilm_um = np.zeros(grid.native_shape, bool), ilm_um.copy()
     if not dome.any():
         return ilm_um, recovered
-    pieces = grid.pieces(dome | (seen & (ilm_um < _CLEAR_UM)))
+    # Under a vessel the cut tissue can be too dark to count as part of the dome.
+    pieces = grid.pieces(dome | ((ilm_um < _CLEAR_UM) & (seen | (grid.distance_um(dome) < 150))))
     for label in np.unique(pieces[dome & (from_disc_um < _FROM_DISC_UM)]):
         cut = pieces == label
         distance = grid.distance_um(cut)

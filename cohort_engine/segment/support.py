@@ -70,7 +70,7 @@ def _largest_saccade_um(volume: Volume, membrane_um: NDArray, layered: NDArray) 
     lag_um = np.abs(np.arange(-reach, reach + 1)) * grid.spacing_um[1]
     # A slanting vessel also moves sideways, by about the gap between the B-scans.
     in_place = match[:, lag_um <= 2 * grid.spacing_um[0]].max(axis=1)
-    is_break = (match.max(axis=1) > 0.6) & (match.max(axis=1) > in_place + 0.4)
+    is_break = (match.max(axis=1) > 0.45) & (match.max(axis=1) > in_place + 0.4)
     return float((lag_um[match.argmax(axis=1)] * is_break).max())
 
 

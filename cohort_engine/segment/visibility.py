@@ -29,7 +29,7 @@ class View(NamedTuple):
     @classmethod
     def of(cls, volume: Volume, ilm_um: NDArray, membrane_um: NDArray, evidence: NDArray) -> "View":
         grid = volume.grid
-        lit, cut = _is_lit(volume, ilm_um, (10, 400)) & ~volume.blank, ilm_um <= _EDGE_UM
+        lit, cut = _is_lit(volume, ilm_um, (10, 400)) & ~volume.blank, _is_cut(volume, ilm_um)
         dome = cut & (membrane_um > _SURE_DOME_UM)
         if cut.any():
             # At a fold the membrane follows the ILM to the top; under a dome it does not.
@@ -49,7 +49,7 @@ def in_window(volume: Volume, surface_um: NDArray) -> Mask:
 
 def shows_ilm(volume: Volume, ilm_um: NDArray, membrane_um: NDArray, from_disc_um: NDArray) -> Mask:
     """False where it hangs in the vitreous, as over a cup whose floor is below the window, or lies within tissue."""
-    seen = in_window(volume, ilm_um) & _is_lit(volume, ilm_um, (10, 70))
+    seen = in_window(volume, ilm_um) & ~_is_cut(volume, ilm_um) & _is_lit(volume, ilm_um, (10, 70))
     return seen & ~is_collapsed(volume, ilm_um, membrane_um, from_disc_um)
 
 
@@ -71,6 +71,16 @@ def near_evidence(volume: Volume, present: Mask) -> Mask:
     """The outer retina is carried under a vessel's shadow, but not across a wide stretch where it is unseen."""
     far = volume.grid.distance_um(present) > _WIDEST_SHADOW_UM / 2
     return present | (volume.grid.distance_um(far) > _WIDEST_SHADOW_UM / 2)
+
+
+def _is_cut(volume: Volume, ilm_um: NDArray) -> Mask:
+    """Smoothness can hold the ILM a little way inside tissue that reaches the top, so the top is looked at too."""
+    near = ilm_um < 100
+    if not near.any():
+        return near
+    top, below = (volume.band(depth, (0, 0), step_um=16, pitch_um=30) for depth in (8, ilm_um + 16))
+    is_tissue = top.grid.expand(top.values[..., 0] - np.maximum(0.6 * below.values[..., 0], 0.2)) > 0
+    return (ilm_um <= _EDGE_UM) | (near & is_tissue)
 
 
 def _is_lit(volume: Volume, surface_um: NDArray, span_um: tuple[float, float]) -> Mask:

@@ -3,6 +3,7 @@
 from cohort_engine.simulate.acquisition import Acquisition, SimulatedScan, scan_cube, scan_raster
 from cohort_engine.simulate.anatomy import Eye
 from cohort_engine.simulate.population import CONDITIONS, draw_eye
+from cohort_engine.simulate.swelling import swell
 from cohort_engine.simulate.trial import PlannedVisit, plan_trial, write_manifest, write_visit
 from cohort_engine.simulate.truth import true_measures
 
@@ -16,6 +17,7 @@ __all__ = [
     "plan_trial",
     "scan_cube",
     "scan_raster",
+    "swell",
     "true_measures",
     "write_manifest",
     "write_visit",

@@ -27,3 +27,21 @@ def test_sample_band_averages_slabs_and_bins_even_beyond_the_window():
     slabs = np.take_along_axis(fine, 200 + quarter_rows[..., None] + np.arange(60), 2).reshape(5, 7, 6, 10).mean(-1)
     expected = [[slabs[y : y + 2, x : x + 3].mean(axis=(0, 1)) for x in (0, 3, 6)] for y in (0, 2, 4)]
     np.testing.assert_allclose(band, expected, atol=1e-3)
+
+
+def test_bounded_variation_reaches_the_exact_solution_of_a_step():
+    step = np.zeros((1, 3, 8), np.float32)
+    step[..., 4:] = 1
+    # Each plateau moves towards the other by the strength over its length.
+    expected = np.where(step, 1 - 0.2 / 4, 0.2 / 4)
+    np.testing.assert_allclose(imaging.bounded_variation(step, 0.2, iterations=300), expected, atol=1e-4)
+    turned = imaging.bounded_variation(step.transpose(0, 2, 1), 0.2, iterations=300)
+    np.testing.assert_allclose(turned, expected.transpose(0, 2, 1), atol=1e-4)
+    np.testing.assert_array_equal(imaging.bounded_variation(step, 0), step)
+
+
+def test_bounded_variation_removes_speckle_and_keeps_the_edge():
+    clean = np.repeat([[[0.0, 1.0]]], 20, axis=2) * np.ones((1, 40, 1))
+    smooth = imaging.bounded_variation(clean + np.random.default_rng(0).normal(0, 0.1, clean.shape), 0.1)
+    assert np.std(smooth - clean) < 0.035
+    assert (smooth[..., 20] - smooth[..., 19]).mean() > 0.85

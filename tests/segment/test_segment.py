@@ -5,16 +5,16 @@ import pytest
 
 from cohort_engine.measure import measure_scan
 from cohort_engine.schema.layer_settings import SegmentSettings
-from cohort_engine.schema.layers import SURFACES
+from cohort_engine.schema.layers import RETINAL_SURFACES, SURFACES
 from cohort_engine.segment import segment_layers
 from cohort_engine.simulate import Acquisition, draw_eye, scan_cube, scan_raster, true_measures
 from tests.helpers import analyse, fields_of, small_cube
 
 
 def assert_follows(scan, truth, limit_um=3):
-    for name in SURFACES:
+    for name in RETINAL_SURFACES:
         error = np.abs(scan[name].values - truth[name])
-        assert np.nanmedian(error) < limit_um * (8 if name == "choroid_bottom" else 1), name
+        assert np.nanmedian(error) < limit_um, name
         assert np.isfinite(error).sum() > 0.93 * np.isfinite(truth[name]).sum(), name
 
 
@@ -27,6 +27,10 @@ def test_cubes_give_the_true_measures(tmp_path, condition, grade, side):
     simulated = scan_cube(eye, acquisition)
     scan = analyse(tmp_path, simulated.image, fields_of(simulated, side))
     assert_follows(scan, simulated.truth)
+    # Swelling shades the choroid, which is then not measured.
+    choroid = np.abs(scan.choroid_bottom.values - simulated.truth["choroid_bottom"])
+    assert np.nanmedian(choroid) < 12
+    assert np.isfinite(choroid).mean() > (0.7 if grade > 2 else 0.9)
     measured, true = measure_scan(scan), true_measures(eye, acquisition.centre_mm)
     assert measured["qc"] != "fail"
     for name in true.keys() & measured.keys():

@@ -1,0 +1,77 @@
+"""What a user can give besides the image: BMO points, surfaces, and other patterns."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+from cohort_engine.schema.errors import ScanError
+from cohort_engine.schema.layers import RETINAL_SURFACES
+from cohort_engine.schema.variables import make_dataset
+from cohort_engine.segment import segment_layers
+from cohort_engine.simulate import Acquisition, draw_eye, scan_raster
+from tests.helpers import fields_of, small_cube
+
+MAP = ("bscan", "ascan")
+
+
+@cache
+def raster():
+    return scan_raster(draw_eye(3, "papilledema", grade=4), Acquisition.draw(3), (3, 512, 512))
+
+
+def scan_of(simulated, pattern):
+    return make_dataset({"image": simulated.image}, **fields_of(simulated, pattern=pattern))
+
+
+def with_points(scan, bscans, ascans, rows):
+    places = {"bscan": bscans, "ascan": ascans, "row": rows}
+    return scan.assign({f"given_bmo_{name}": ("given_point", np.array(at, "f4")) for name, at in places.items()})
+
+
+def test_given_points_fix_the_opening_and_the_membrane_in_their_line_only():
+    simulated, scan = raster(), scan_of(raster(), "raster")
+    row_um, ends = simulated.spacing_um[2], np.array([320, 195])
+    depths = simulated.truth["rpe_bottom"][1, ends] + [12, -12]
+    found, free = segment_layers(with_points(scan, [1, 1], ends, depths / row_um - 0.5)), segment_layers(scan)
+    np.testing.assert_allclose(found.rpe_bottom[1, ends], depths, atol=0.1)
+    assert np.flatnonzero(found.rpe_top[1].isnull()).tolist() == list(range(196, 320))
+    assert np.abs(found.rpe_bottom - simulated.truth["rpe_bottom"])[1, np.r_[:170, 345:512]].max() < 5
+    assert np.abs(found.rpe_bottom - free.rpe_bottom)[[0, 2]].max() < 2
+
+
+@pytest.mark.parametrize("ascans", [[200], [200, 200], [100, 200, 300]])
+def test_a_line_needs_two_points_apart(ascans):
+    scan = with_points(scan_of(raster(), "raster"), [1] * len(ascans), ascans, [300] * len(ascans))
+    with pytest.raises(ScanError, match="none or two"):
+        segment_layers(scan)
+
+
+def test_radial_bscans_are_independent():
+    simulated = raster()
+    scan = scan_of(simulated, "radial")
+    image = scan.image.values.copy()
+    image[1] = np.roll(image[1], 40, axis=0)
+    moved, still = segment_layers(scan.assign(image=(scan.image.dims, image))), segment_layers(scan)
+    offset = np.array([[0], [40 * simulated.spacing_um[2]], [0]])
+    for name in RETINAL_SURFACES:
+        assert np.nanmedian(np.abs(moved[name] - still[name] - offset), axis=1).max() < 1
+    assert not moved.axial_shift_um.any()
+
+
+def test_given_surfaces_replace_ours_and_only_the_opening_is_bridged():
+    simulated = small_cube(0)
+    truth, disc = simulated.truth, np.isnan(simulated.truth["rpe_top"])
+    membrane = np.where(disc, np.nan, truth["rpe_bottom"])
+    membrane[3:6, 3:6] = np.nan
+    given = {"given_ilm": (MAP, truth["ilm"] - 30), "given_rpe_bottom": (MAP, membrane)}
+    found = segment_layers(scan_of(simulated, "cube").assign(given))
+
+    np.testing.assert_array_equal(found.ilm, truth["ilm"] - 30)
+    np.testing.assert_array_equal(found.rpe_bottom.values[~disc], membrane[~disc])
+    assert np.abs(found.rpe_bottom.values - truth["rpe_bottom"])[disc].max() < 20
+    for name in ("rnfl_bottom", "rpe_top", "choroid_bottom"):
+        assert found[name].isnull().all()
+    assert found.attrs["ilm_difference_um"] == pytest.approx(30, abs=4)
+    assert found.attrs["rpe_bottom_difference_um"] < 3
+    assert "rnfl_bottom_difference_um" not in found.attrs
