@@ -56,7 +56,8 @@ def _rough_ends(view: View, max_radius_um: float) -> NDArray:
         gain = np.interp(centre + radius, edges_um, total) - np.interp(centre - radius, edges_um, total)
         at, size = np.unravel_index((gain - prior).argmax(), gain.shape)
         # Total shadow scores 0, and is as much a sign of a swollen disc as a gap is of any other.
-        if gain[at, size] + radius[size] >= _LEAST_UNSEEN_UM:
+        in_shadow = np.isfinite(view.evidence[bscan]) & (np.abs(edges_um[:-1] - centre[at]) < radius[size])
+        if gain[at, size] + in_shadow.sum() * spacing / 2 >= _LEAST_UNSEEN_UM:
             ends[bscan] = (centre[at] + np.array(_SIDES) * radius[size]) / spacing - 0.5
     return ends
 
