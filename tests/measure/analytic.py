@@ -5,7 +5,7 @@ import numpy as np
 from cohort_engine.schema.variables import make_dataset
 
 R = 1.73
-GOOD_IMAGE = {"noise": 0.02, "ilm_contrast": 0.7, "rnfl_contrast": 0.2, "rim_support": 1.0, "touches_edge": False}
+GOOD_IMAGE = {"qc_retina_fraction": 1.0, "rim_support": 1.0, "touches_edge": False}
 
 
 def flat(value):
@@ -57,7 +57,7 @@ def analytic(
         "bmo_z_um": membrane(*rim),
         "swollen_outline_mm": np.array([sign * (centre[0] + 0.2 + 1.5 * np.cos(angle)), 1.5 * np.sin(angle)]),
     }
-    return make_dataset(arrays, eye=eye, pattern="cube", spacing_x_um=20, spacing_z_um=2, **GOOD_IMAGE)
+    return make_dataset(arrays, eye=eye, pattern="cube", spacing_x_um=20, spacing_y_um=50, spacing_z_um=2, **GOOD_IMAGE)
 
 
 def analytic_radials(rnfl, total, *, eye="OD", count=24, radius=0.8, unknown_motion_um=0.0):
