@@ -108,7 +108,9 @@ def _disc_concerns(scan: xr.Dataset, measures: Mapping[str, Any]) -> Iterator[Co
         return
     if scan.attrs["touches_edge"]:
         yield "fail" if pattern == "cube" else "review", "the optic disc runs off the edge of the scan"
-    yield from Limit("rim_support", 0.6, -inf, "only {:.0%} of the BMO's rim is seen").check(scan.attrs)
+    # A line has only two ends, and a crescent of atrophy beside one of them is normal.
+    least = 0.3 if pattern in ("line", "raster") else 0.6
+    yield from Limit("rim_support", least, -inf, "only {:.0%} of the BMO's rim is seen").check(scan.attrs)
     if pattern != "cube":
         if not 0.6 <= measures["bmo_width_mm"] <= 2.6:
             yield "review", f"a BMO {measures['bmo_width_mm']:.2f} mm wide is implausible"

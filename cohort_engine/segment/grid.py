@@ -78,6 +78,10 @@ class Grid:
             return np.full(mask.shape, FAR_UM, np.float32)
         return ndimage.distance_transform_edt(~mask, np.minimum(self.pitch_um, FAR_UM)).astype(np.float32)
 
+    def closing(self, mask: NDArray[np.bool_], radius_um: float) -> NDArray[np.bool_]:
+        """The mask with its gaps narrower than twice the radius filled."""
+        return mask | (self.distance_um(self.distance_um(mask) > radius_um) > radius_um)
+
     def pieces(self, mask: NDArray[np.bool_]) -> NDArray:
         """A label from 1 for each connected part of the mask, and 0 elsewhere."""
         neighbours = np.ones((3, 3), bool)

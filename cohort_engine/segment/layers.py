@@ -106,7 +106,7 @@ def _find(volume: Volume, landmarks: Landmarks) -> _Found:
         "rnfl_bottom": where(layered, find_rnfl_bottom(volume, ilm, guide, from_disc)),
         "rpe_top": where(layered, find_rpe_top(volume, guide)),
         "rpe_bottom": np.where(opening, membrane, where(layered, membrane)),
-        "choroid_bottom": where(layered & visibility.shows_choroid(volume, guide), choroid_bottom),
+        "choroid_bottom": where(layered & visibility.shows_choroid(volume, guide, choroid_bottom), choroid_bottom),
     }
     figures = motion_figures(volume, guide, shift, layered) | {
         "qc_blank_fraction": float(view.blank.mean()),

@@ -20,12 +20,12 @@ def recover_ilm(
     if not dome.any():
         return ilm_um, recovered
     # Under a vessel the cut tissue can be too dark to count as part of the dome.
-    pieces = grid.pieces(dome | ((ilm_um < _CLEAR_UM) & (seen | (grid.distance_um(dome) < 150))))
+    pieces = grid.pieces(grid.closing(dome | (seen & (ilm_um < _CLEAR_UM)), 100))
     for label in np.unique(pieces[dome & (from_disc_um < _FROM_DISC_UM)]):
         cut = pieces == label
         distance = grid.distance_um(cut)
         rim = seen & (pieces == 0) & (distance < _RIM_UM)
-        if cut[grid.border()].any() or rim.sum() < 0.5 * ((pieces == 0) & (distance < _RIM_UM)).sum() or rim.sum() < 8:
+        if cut[grid.border()].any() or rim.sum() < 12 or rim[~cut & (distance < _RIM_UM / 3)].mean() < 0.85:
             continue
         plate = _through(grid, ilm_um - shift_um[:, None], rim, cut, distance[rim])
         # What was cut off lay above the window, whatever the plate says.

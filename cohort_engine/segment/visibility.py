@@ -61,16 +61,16 @@ def is_collapsed(volume: Volume, ilm_um: NDArray, membrane_um: NDArray, from_dis
     return volume.grid.distance_um(thin) < 60 if thin.any() else thin
 
 
-def shows_choroid(volume: Volume, membrane_um: NDArray) -> Mask:
-    """False where too little light passes the retina, as under severe swelling."""
+def shows_choroid(volume: Volume, membrane_um: NDArray, bottom_um: NDArray) -> Mask:
+    """False where too little light passes the retina, or where no sclera is in the window to tell it from."""
     band = volume.band(membrane_um, (60, 60), step_um=80, pitch_um=90)
-    return band.grid.expand(band.grid.blur(band.values[..., 0], 120)) > max(0.08, 2 * volume.noise)
+    lit = band.grid.expand(band.grid.blur(band.values[..., 0], 120)) > max(0.08, 2 * volume.noise)
+    return lit & in_window(volume, bottom_um + 40)
 
 
 def near_evidence(volume: Volume, present: Mask) -> Mask:
     """The outer retina is carried under a vessel's shadow, but not across a wide stretch where it is unseen."""
-    far = volume.grid.distance_um(present) > _WIDEST_SHADOW_UM / 2
-    return present | (volume.grid.distance_um(far) > _WIDEST_SHADOW_UM / 2)
+    return volume.grid.closing(present, _WIDEST_SHADOW_UM / 2)
 
 
 def _is_cut(volume: Volume, ilm_um: NDArray) -> Mask:
