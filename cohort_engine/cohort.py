@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from cohort_engine.engine.cluster import Workers
+from cohort_engine.pipeline.analyses import Analyses
 from cohort_engine.pipeline.reading import Reader
 from cohort_engine.schema.errors import UsageError, suggest
 from cohort_engine.store import Store
@@ -103,6 +104,11 @@ class Cohort:
 
         return load_registry(self._store).settings
 
+    @property
+    def stats(self) -> Analyses:
+        """Statistics on the tables and the atlas: `compare`, `classify`, `severity`, `trend` and more."""
+        return Analyses(self._reader)
+
     def add(self, manifest: str | Path) -> None:
         """Add or update a manifest's scans. They are `pending` until `run`."""
         self._request(manifest).record()
@@ -112,12 +118,11 @@ class Cohort:
     ) -> "Joined":
         """Join a table's columns as covariates, on whichever of subject, eye and visit it has.
 
-        `columns` maps the file's names to yours. Joining a corrected table again replaces its values.
+        `columns` maps the file's names to yours. Joining a file again replaces all that it gave before.
         """
         from cohort_engine.pipeline.clinical import join_clinical
-        from cohort_engine.readers.clinical import read_clinical
 
-        return join_clinical(self._store, read_clinical(file, sheet=sheet, columns=columns))
+        return join_clinical(self._store, Path(file), sheet, columns)
 
     def run(
         self,
@@ -179,9 +184,9 @@ class Cohort:
     ) -> "pd.DataFrame":
         """Apply a function to each measured scan that did not fail QC, and keep its answers as the table `name`.
 
-        It takes a Dataset like `scan`'s, and returns a number or a dictionary of numbers and text. Answers are
-        reused until the scan, `version` or the function's own code changes. Raise `version` when anything that it
-        calls or reads has changed.
+        It takes a Dataset like `scan`'s, without labels, and returns a number or a dictionary of numbers and text.
+        Answers are reused until the scan, `version` or the function's own code changes. Raise `version` when a
+        file that it reads, or another module that it calls, has changed.
         """
         with self._running(client, workers, progress) as run:
             run.apply(function, name, version)

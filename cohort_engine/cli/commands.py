@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import cohort_engine
+from cohort_engine.cli import stats
 from cohort_engine.cli.output import Format, print_joined, print_lines, print_status, print_table
 
 if TYPE_CHECKING:
     from cohort_engine.pipeline.status import Status
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(stats.app, name="stats")
 
 StorePath = Annotated[Path, typer.Argument(metavar="STORE", help="The store's folder.")]
 NewFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")]

@@ -77,6 +77,8 @@ def print_joined(joined: "Joined") -> None:
         lines += [f"  row {number}: {' '.join(key)}" for number, key in joined.unmatched_rows.items()]
     if joined.unmatched_scans:
         lines.append(f"{len(joined.unmatched_scans)} scans have no row: {_some(joined.unmatched_scans)}")
+    if joined.kept_scans:
+        lines.append(f"{len(joined.kept_scans)} of them keep values from another file: {_some(joined.kept_scans)}")
     print_lines(lines)
 
 

@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from cohort_engine.schema.errors import UsageError
+from cohort_engine.schema.errors import CohortError, UsageError
 from cohort_engine.schema.version import __version__
 
 if TYPE_CHECKING:
@@ -38,8 +38,14 @@ class Workers:
             _ = self.client  # A wrong address must be found before anything is changed.
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object = None, error: object = None, traceback: object = None) -> None:
         self._stack.close()
+        if error and "client" in vars(self):
+            from distributed.client import FutureCancelledError
+            from distributed.comm import CommClosedError
+
+            if isinstance(error, FutureCancelledError | CommClosedError):
+                raise CohortError("The cluster was lost. Nothing committed is lost; run again to resume.") from None
 
     @cached_property
     def client(self) -> "Client":

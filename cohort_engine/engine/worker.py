@@ -12,7 +12,13 @@ from typing import Any
 
 from cohort_engine.engine.ledger import Ledger, Outcome
 from cohort_engine.engine.steps import Result, Step
-from cohort_engine.schema.errors import DamagedResultError, ScanError, TransientScanError, UsageError
+from cohort_engine.schema.errors import (
+    CohortError,
+    DamagedResultError,
+    ScanError,
+    StoreError,
+    TransientScanError,
+)
 from cohort_engine.schema.version import __version__
 from cohort_engine.store import Record, Results
 
@@ -30,20 +36,29 @@ def run_unit(results: Results, steps: Sequence[Step]) -> Outcome:
         return {name: in_memory[source.key] for name, source in step.inputs.items()}
 
     for step in filter(ledger.is_due, steps):
-        started, failure = time.perf_counter(), None
-        assert step.stage.compute
+        started = time.perf_counter()
         try:
-            result = step.stage.compute(step, inputs_of(step))
-        except UsageError:
-            raise
+            result, failure = _compute(step, inputs_of(step))
+            committed = commit(results, step, result, started, failure)
         except Exception as error:
-            if not isinstance(error, ScanError) or isinstance(error, TransientScanError):
-                ledger.setbacks[step.key] = _describe(step, error)
-                continue
-            result, failure = Result(), str(error)
-        ledger.note(Outcome([commit(results, step, result, started, failure)], {}, 1))
+            # A store that cannot be written stops the run. Anything else stays with this step.
+            if isinstance(error, StoreError) and not isinstance(error, DamagedResultError):
+                raise
+            ledger.setbacks[step.key] = _describe(step, error)
+            continue
+        ledger.note(Outcome([committed], {}, 1))
         in_memory[step.key] = result
     return Outcome([record for step in steps if (record := ledger.record(step))], ledger.setbacks, ledger.n_computed)
+
+
+def _compute(step: Step, inputs: dict[str, Result]) -> tuple[Result, str | None]:
+    assert step.stage.compute
+    try:
+        return step.stage.compute(step, inputs), None
+    except TransientScanError:
+        raise
+    except ScanError as error:
+        return Result(), str(error)
 
 
 def commit(results: Results, step: Step, result: Result, started: float, failure: str | None = None) -> Record:
@@ -65,8 +80,10 @@ def _environment() -> dict[str, Any]:
 
 
 def _describe(step: Step, error: Exception) -> str:
-    if isinstance(error, TransientScanError | DamagedResultError):
+    if isinstance(error, CohortError):
         return str(error)
+    if isinstance(error, RuntimeError) and "Zstd" in str(error):
+        return "The stored image is corrupt. Restore the store from a backup."
     if isinstance(error, MemoryError):
         return f"The {step.stage.name} stage ran out of memory. Run again with fewer workers."
     # Another library's message could hold a source path, so only its place is kept.

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from cohort_engine.schema.errors import UsageError
 
 MAX_VERTICES = 200_000
-_WIDEST_MM = 100.0
+_WIDEST_MM, _THICKEST_MM = 100.0, 10.0
 
 
 class FShape:
@@ -35,8 +35,10 @@ class FShape:
             )
         if not (np.isfinite(self.vertices).all() and np.isfinite(self.signal).all()):
             raise UsageError("Vertices and signal must be finite. Cut unmeasured vertices out of the mesh.")
-        if max(np.ptp(self.vertices, axis=0).max(), np.ptp(self.signal)) > _WIDEST_MM:
-            raise UsageError(f"The mesh or its signal spans more than {_WIDEST_MM:g} mm. Give both in mm, not µm.")
+        if np.ptp(self.vertices, axis=0).max() > _WIDEST_MM or np.abs(self.signal).max() > _THICKEST_MM:
+            raise UsageError(
+                f"The mesh spans over {_WIDEST_MM:g} mm, or its signal is over {_THICKEST_MM:g}. Give mm, not µm."
+            )
         self.faces: NDArray[np.int32] = corners.astype(np.int32, order="C")
         for array in (self.vertices, self.faces, self.signal):
             array.flags.writeable = False

@@ -1,12 +1,15 @@
 """Joins a clinical table to the scans. It is kept, so scans that arrive later get their rows too."""
 
+import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from cohort_engine.pipeline.plan import Plan
 from cohort_engine.pipeline.registry import Registry, update_registry
 from cohort_engine.pipeline.tables import open_ledger, publish_tables
-from cohort_engine.readers.clinical import ClinicalTable
-from cohort_engine.readers.sheet import raise_problems, type_column
+from cohort_engine.readers.clinical import read_clinical
+from cohort_engine.readers.sheet import raise_problems
 from cohort_engine.schema.errors import UsageError
 from cohort_engine.store import Store
 
@@ -18,10 +21,13 @@ class Joined:
     n_matched_rows: int
     unmatched_rows: dict[int, tuple[str, ...]]  # Each one's key, by its row in the file.
     unmatched_scans: list[str]
+    kept_scans: list[str]  # Those of them that keep values in these columns from another file.
 
 
-def join_clinical(store: Store, table: ClinicalTable) -> Joined:
+def join_clinical(store: Store, file: Path, sheet: str | None, columns: Mapping[str, str] | None) -> Joined:
     store.require()
+    table = read_clinical(file, sheet=sheet, columns=columns)
+    origin = hashlib.sha256(ascii((file.resolve(), sheet)).encode()).hexdigest()[:16]
     ledger = open_ledger(store, remember_setbacks=True)
 
     def keys_of(plan: Plan) -> dict[str, tuple]:
@@ -35,30 +41,25 @@ def join_clinical(store: Store, table: ClinicalTable) -> Joined:
                 f"No row matches a scan on {' and '.join(table.keys)}: the table has {table.rows[0].key}, "
                 f"and the scans have {min(scanned, key=str)}. Write them alike."
             )
-        for row in table.rows:
-            registry.set_clinical(dict(zip(table.keys, row.key, strict=True)), row.values)
+        registry.set_clinical(origin, ((dict(zip(table.keys, row.key, strict=True)), row.values) for row in table.rows))
         after = Plan(registry, ledger)
         check_covariates_agree(after)
         for scan_id, scan in after.scans.items():
-            for name, value in scan.covariates.items():
-                if (old := before.scans[scan_id].covariates.get(name)) not in (None, value):
-                    registry.log(scan_id, "updated", name, old, value)
+            for name, old in before.scans[scan_id].covariates.items():
+                if old not in (None, new := scan.covariates.get(name)):
+                    registry.log(scan_id, "updated", name, old, new)
 
     update_registry(store, change)
-    scans, listed = keys_of(publish_tables(store, ledger)), {row.key for row in table.rows}
+    plan = publish_tables(store, ledger)
+    scans, listed = keys_of(plan), {row.key for row in table.rows}
     scanned = set(scans.values())
     unmatched = {row.number: row.key for row in table.rows if row.key not in scanned}
     without_row = [scan_id for scan_id, key in scans.items() if key not in listed]
-    return Joined(table.keys, table.columns, len(table.rows) - len(unmatched), unmatched, without_row)
+    kept = [scan_id for scan_id in without_row if any(map(plan.scans[scan_id].covariates.get, table.columns))]
+    return Joined(table.keys, table.columns, len(table.rows) - len(unmatched), unmatched, without_row, kept)
 
 
 def check_covariates_agree(plan: Plan) -> None:
     """Neither of two sources may silently win."""
-    problems = [
-        f"{scan.scan_id} has {name} {given!r} from one and {scan.covariates[name]!r} from another."
-        for scan in plan.scans.values()
-        for source in plan.covariate_sources(scan)
-        for name, given in source.items()
-        if given not in (None, scan.covariates[name]) and len(set(type_column([given, scan.covariates[name]]))) > 1
-    ]
+    problems = [f"{scan.scan_id}: {conflict}" for scan in plan.scans.values() for conflict in scan.conflicts]
     raise_problems("The manifest and the clinical tables disagree. Correct one, or empty its cell:", problems)

@@ -28,8 +28,10 @@ def export(reader: Reader, what: str, destination: Path, format: str | None, onl
     if what == "tables":
         meanings = {name: {k: c.meaning for k, c in table.columns.items()} for name, table in DESCRIBED_TABLES.items()}
         # The records are for audits, and too long for a spreadsheet's cell.
-        names = only or [name for name in reader.tables if name != "results"]
-        return write_tables({name: reader.table(name) for name in names}, destination, format, meanings)
+        tables = {name: reader.table(name) for name in only or reader.tables if only or name != "results"}
+        return write_tables(
+            {name: rows for name, rows in tables.items() if only or len(rows)}, destination, format, meanings
+        )
 
     available = dict(reader.records([_STAGE_OF[what]]))
     if what == "maps":

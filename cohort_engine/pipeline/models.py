@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from cohort_engine.engine.steps import Stage, Step
 from cohort_engine.pipeline.plan import Plan, PlannedScan
-from cohort_engine.pipeline.stages import fshape, shapes, template
-from cohort_engine.pipeline.visits import preference
+from cohort_engine.pipeline.stages import shapes, template
+from cohort_engine.pipeline.visits import Row, visit_rows
 from cohort_engine.schema.settings import Settings
 from cohort_engine.store import Record
 
@@ -22,7 +22,7 @@ class ModelKind(NamedTuple):
     stage: Stage
     fewest_eyes: int
     most_eyes: Callable[[Settings], int]
-    training_step: Callable[[PlannedScan, Settings], Step]
+    training_step: Callable[[Plan, PlannedScan], Step]
     is_usable: Callable[[Record], bool]  # Of a training step's result.
     step: Callable[[Mapping[str, Step], Settings], Step]
 
@@ -38,7 +38,7 @@ MODELS = {
         shapes.MODEL_STAGE,
         shapes.MIN_TRAINING_EYES,
         lambda settings: 5000,
-        lambda scan, settings: scan.steps["measure"],
+        lambda plan, scan: scan.steps["measure"],
         lambda record: shapes.has_landmarks(record.values),
         _shape_model_step,
     ),
@@ -46,7 +46,7 @@ MODELS = {
         template.STAGE,
         2,
         lambda settings: settings.atlas.max_training_eyes,
-        lambda scan, settings: fshape.step(scan.steps["bmo"], settings.atlas),
+        lambda plan, scan: plan.fshape_step(scan, plan.settings.atlas),
         lambda record: record.folder is not None,
         template.step,
     ),
@@ -54,40 +54,37 @@ MODELS = {
 
 
 def training_steps(plan: Plan, kind: ModelKind, among: Collection[str] | None = None) -> dict[str, Step]:
-    """For each eye, from the best usable cube of its earliest visit that has one. A large cohort gives a sample."""
+    """From each eye's usable baseline cube; or from its earliest among `among`. A large cohort gives a sample."""
+    usable = {scan.scan_id for scan in plan.usable_cubes() if among is None or scan.scan_id in among}
+    rows = [plan.row(scan) for scan in plan.scans.values() if among is None or scan.scan_id in usable]
+    visits = visit_rows(rows, plan.settings.visit_order)
+    has_baselines = among is None and any(visit["is_baseline"] for visit in visits)
     by_eye = defaultdict(list)
-    for scan in plan.usable_cubes():
-        if among is None or scan.scan_id in among:
-            by_eye[scan.labels[:2]].append(scan)
-
-    def rank(scan: PlannedScan) -> tuple:
-        return preference(scan.facts | (plan.values(scan, "measure") or {}) | {"scan_id": scan.scan_id})
-
-    chosen = [min(_first_visit(scans, plan.settings.visit_order), key=rank) for scans in by_eye.values()]
+    for visit in visits:
+        if visit["scan_id"] in usable and (visit["is_baseline"] or not has_baselines):
+            by_eye[visit["subject"], visit["eye"]].append(visit)
+    chosen = [plan.scans[_earliest(visits)["scan_id"]] for visits in by_eye.values()]
     chosen.sort(key=lambda scan: hashlib.sha256(scan.scan_id.encode()).digest())
     steps = {}
     for scan in chosen[: kind.most_eyes(plan.settings)]:
-        step = kind.training_step(scan, plan.settings)
+        step = kind.training_step(plan, scan)
         record = plan.ledger.record(step)
         if not plan.ledger.failure(step) and (record is None or kind.is_usable(record)):
             steps[scan.scan_id] = step
     if len(steps) < kind.fewest_eyes:
-        raise CannotFit(f"it needs usable cubes of at least {kind.fewest_eyes} eyes, and there are {len(steps)}")
+        raise CannotFit(
+            f"it needs usable baseline cubes of at least {kind.fewest_eyes} eyes, and there are {len(steps)}"
+        )
     return dict(sorted(steps.items()))
 
 
-def _first_visit(scans: list[PlannedScan], visit_order: tuple[str, ...]) -> list[PlannedScan]:
-    visits = [scan.facts.get("visit") for scan in scans]
-    is_later = [str(visit).lower() != "baseline" for visit in visits]
-    if len(set(visits)) == 1 or not all(is_later):
-        rank: list[float] = list(is_later)
-    elif all("days" in scan.facts for scan in scans):
-        rank = [abs(scan.facts["days"]) for scan in scans]
-    elif set(visits) <= set(visit_order):
-        rank = [visit_order.index(visit) for visit in visits]
-    else:
-        raise CannotFit(f"the visits of {scans[0].labels[0]} have no order: give `days`, or the `visit_order` setting")
-    return [scan for scan, place in zip(scans, rank, strict=True) if place == min(rank)]
+def _earliest(visits: list[Row]) -> Row:
+    visits = [visit for visit in visits if visit["is_baseline"]] or visits
+    if len(visits) > 1 and any(visit["visit_number"] is None for visit in visits):
+        raise CannotFit(
+            f"the visits of {visits[0]['subject']} have no order: give `days`, or the `visit_order` setting"
+        )
+    return min(visits, key=lambda visit: visit["visit_number"] or 0)
 
 
 def describe_model(plan: Plan, name: str) -> str:
@@ -102,9 +99,7 @@ def describe_model(plan: Plan, name: str) -> str:
 
     origin, trained_on = plan.registry.models[name].origin, model.provenance["inputs"]
     cubes = plan.usable_cubes()
-    current = {
-        scan.scan_id: kind.training_step(scan, plan.settings).key for scan in cubes if scan.scan_id in trained_on
-    }
+    current = {scan.scan_id: kind.training_step(plan, scan).key for scan in cubes if scan.scan_id in trained_on}
     n_eyes = min(len({scan.labels[:2] for scan in cubes}), kind.most_eyes(plan.settings))
     other_method = (
         model.provenance["parameters"] != kind.step({}, plan.settings).parameters

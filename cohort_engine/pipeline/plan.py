@@ -9,9 +9,12 @@ from cohort_engine.engine.ledger import Ledger
 from cohort_engine.engine.steps import Step, Stored
 from cohort_engine.pipeline.registry import LABELS, MODEL_STAGES, Entry, Registry
 from cohort_engine.pipeline.stages import atlas, bmo, custom, fshape, ingest, measure, segment, shapes, template
+from cohort_engine.pipeline.visits import preference
 from cohort_engine.readers import cirrus
+from cohort_engine.readers.sheet import type_column
 from cohort_engine.schema import inputs
 from cohort_engine.schema.errors import StoreError
+from cohort_engine.schema.settings import AtlasSettings
 from cohort_engine.store import Record
 
 SCAN_STAGES = ("ingest", "segment", "bmo", "measure")
@@ -25,6 +28,7 @@ class PlannedScan:
     facts: dict[str, Any]  # The manifest's fields, completed by what the file says.
     covariates: dict[str, Any] = field(default_factory=dict)
     steps: dict[str, Step] = field(default_factory=dict)
+    conflicts: list[str] = field(default_factory=list)
     skipped: str | None = None
     partner: str | None = None
     same_pixels_as: str | None = None
@@ -60,7 +64,7 @@ class Plan:
                 return "failed", failure
             if self.values(scan, stage) is None:
                 return "pending", f"waiting for {stage}"
-        return "done", None
+        return "done", " ".join(scan.conflicts) or None
 
     def units(self, stages: tuple[str, ...]) -> list[list[list[Step]]]:
         """Each scan's steps in these stages. A cube follows its raster in one unit."""
@@ -71,9 +75,15 @@ class Plan:
         units = (sorted(unit, key=lambda scan: scan.facts.get("pattern") == "cube") for unit in together.values())
         return [[[scan.steps[stage] for stage in stages if stage in scan.steps] for scan in unit] for unit in units]
 
-    def covariate_sources(self, scan: PlannedScan) -> list[dict[str, Any]]:
-        listed = {name: value for name, value in scan.entry.fields.items() if name not in inputs.MANIFEST}
-        return [listed, *self.registry.clinical_rows(scan.labels)]
+    def row(self, scan: PlannedScan) -> dict[str, Any]:
+        """What is known of a scan, by column."""
+        status, reason = self.state(scan)
+        row = scan.facts | {"scan_id": scan.scan_id, "status": status, "reason": reason, "covariates": scan.covariates}
+        links = {"paired_scan_id": scan.partner, "same_pixels_as": scan.same_pixels_as}
+        return row | links | (self.values(scan, "measure") or {})
+
+    def fshape_step(self, scan: PlannedScan, settings: AtlasSettings) -> Step:
+        return fshape.step(scan.steps["bmo"], settings, (self.values(scan, "measure") or {}).get("magnification"))
 
     def usable_scans(self) -> list[PlannedScan]:
         return [
@@ -81,7 +91,14 @@ class Plan:
         ]
 
     def usable_cubes(self) -> list[PlannedScan]:
-        return [scan for scan in self.usable_scans() if scan.facts["pattern"] == "cube"]
+        return list(filter(self._is_usable_cube, self.usable_scans()))
+
+    def _is_usable_cube(self, scan: PlannedScan) -> bool:
+        """Corrected and uncorrected eyes are never mixed."""
+        has_scale = (
+            not self.settings.measure.correct_magnification or (self.values(scan, "measure") or {})["magnification"]
+        )
+        return scan.facts["pattern"] == "cube" and bool(has_scale)
 
     def _plan_scan(self, scan_id: str, entry: Entry) -> PlannedScan:
         stated = {name: value for name, value in entry.fields.items() if value is not None and name in inputs.MANIFEST}
@@ -100,9 +117,20 @@ class Plan:
             read = self.values(scan, "ingest") or {}
             scan.facts |= {name: read[name] for name in ("eye", "pattern", *inputs.COLUMNS) if name in read}
             scan.facts.setdefault("device", read.get("device"))
-        for source in self.covariate_sources(scan):
-            scan.covariates |= {name: value or scan.covariates.get(name) for name, value in source.items()}
+        self._join_covariates(scan)
         return scan
+
+    def _join_covariates(self, scan: PlannedScan) -> None:
+        """Neither of two sources that disagree may win."""
+        scan.covariates = {name: value for name, value in scan.entry.fields.items() if name not in inputs.MANIFEST}
+        disputed = {}
+        for name, value in (cell for row in self.registry.clinical_rows(scan.labels) for cell in row.items()):
+            other = scan.covariates.get(name)
+            if value and other and len(set(type_column([value, other]))) > 1:
+                disputed[name] = f"{name} is {other!r} in one table and {value!r} in another."
+            scan.covariates[name] = other or value
+        scan.covariates |= dict.fromkeys(disputed)
+        scan.conflicts = list(disputed.values())
 
     def _plan_from_bmo(self, scan: PlannedScan, raster: Step | None = None) -> None:
         scan.steps["bmo"] = bmo.step(scan.steps["segment"], self.settings.bmo, raster)
@@ -114,8 +142,8 @@ class Plan:
         measured = scan.steps["measure"]
         if (model := self.models.get("shapes")) and shapes.has_landmarks(self.values(scan, "measure") or {}):
             scan.steps["shapes"] = shapes.step(measured, Stored(model.stage, model.key))
-        if (model := self.models.get("atlas")) and scan.facts["pattern"] == "cube":
-            scan.steps["fshape"] = fshape.step(scan.steps["bmo"], template.settings_of(model))
+        if (model := self.models.get("atlas")) and self._is_usable_cube(scan):
+            scan.steps["fshape"] = self.fshape_step(scan, template.settings_of(model))
             scan.steps["atlas"] = atlas.step(scan.steps["fshape"], model)
         for name, recipe in self.registry.custom.items():
             scan.steps[f"map {name}"] = custom.step(measured, recipe, None)
@@ -140,15 +168,19 @@ class Plan:
                 scan.same_pixels_as, first.same_pixels_as = first.scan_id, others[0].scan_id
 
     def _pair_rasters(self) -> None:
-        def pairing(scan: PlannedScan) -> tuple:
-            return scan.facts.get("pair_id"), *scan.labels[: 2 if "pair_id" in scan.facts else 3]
-
-        usable = [scan for scan in self.scans.values() if "measure" in scan.steps]
-        rasters: dict[tuple, PlannedScan] = {}
-        for scan in sorted(usable, key=lambda scan: scan.facts.get("use") != "yes"):
-            if scan.facts.get("pattern") == "raster" and not self.ledger.failure(scan.steps["segment"]):
-                rasters.setdefault(pairing(scan), scan)
-        for cube in usable:
-            if cube.facts.get("pattern") == "cube" and (raster := rasters.get(pairing(cube))):
-                cube.partner, raster.partner = raster.scan_id, raster.partner or cube.scan_id
-                self._plan_from_bmo(cube, raster.steps["segment"])
+        """A raster's verdict is known only after a first pass, so a cube's partner can change in the second."""
+        by_pair: dict[tuple, list[PlannedScan]] = defaultdict(list)
+        for scan in self.scans.values():
+            if "measure" in scan.steps and scan.facts.get("pattern") in ("cube", "raster"):
+                by_pair[scan.facts.get("pair_id"), *scan.labels[:2]].append(scan)
+        for (pair_id, *_), scans in by_pair.items():
+            rasters = [scan for scan in scans if scan.facts["pattern"] == "raster"]
+            rows = [row for row in map(self.row, rasters) if row["status"] != "failed" and row.get("qc") != "fail"]
+            rows.sort(key=preference)
+            # An id that is used again at each visit must not reach across visits.
+            any_visit = pair_id is not None and len(scans) == 2
+            for cube in (scan for scan in scans if scan.facts["pattern"] == "cube"):
+                if row := next((row for row in rows if any_visit or row.get("visit") == cube.labels[2]), None):
+                    raster = self.scans[row["scan_id"]]
+                    cube.partner, raster.partner = raster.scan_id, raster.partner or cube.scan_id
+                    self._plan_from_bmo(cube, raster.steps["segment"])

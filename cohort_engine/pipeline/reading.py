@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from cohort_engine.pipeline.analyses import analysis_tables
 from cohort_engine.schema.errors import UsageError, suggest
 from cohort_engine.schema.variables import join_datasets
 from cohort_engine.store import Record, Snapshot, Store
@@ -32,7 +33,7 @@ class Reader:
 
     @cached_property
     def tables(self) -> LazyTables:
-        return tables_in(self.snapshot)
+        return {**analysis_tables(self), **tables_in(self.snapshot)}
 
     def table(self, name: str) -> pa.Table:
         if name not in self.tables:

@@ -1,7 +1,7 @@
 """What the user has told the store: its scans, their sources, the settings and the pinned models."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import product
 from pathlib import Path
@@ -21,11 +21,14 @@ _FILE = "registry.json"
 MODEL_STAGES = {"shapes": "shape_model", "atlas": "template"}
 LABELS = ("subject", "eye", "visit")
 
+Cells = dict[str, str | None]
+
 
 class Source(BaseModel):
     """What was last seen at a scan's path."""
 
     stamp: str | None = None
+    side_stamp: list[Any] | None = None
     digest: str | None = None
     problem: str | None = None
 
@@ -45,7 +48,8 @@ class Pin(BaseModel):
 class Registry(BaseModel):
     settings: Settings = Settings()
     scans: dict[str, Entry] = {}
-    clinical: dict[str, dict[str, str | None]] = {}  # By JSON of [subject, eye, visit], with null for "any".
+    # Oldest first, by a digest of the file's place; then by JSON of [subject, eye, visit], with null for "any".
+    clinical: dict[str, dict[str, Cells]] = {}
     history: list[dict[str, str | None]] = []
     models: dict[str, Pin] = {}
     custom: dict[str, dict[str, str]] = {}  # What identifies each of the user's own functions, by its table.
@@ -53,15 +57,19 @@ class Registry(BaseModel):
     def add(self, rows: Sequence[ManifestRow]) -> None:
         """Add or update scans. Rows and columns that the manifest omits stay as they are."""
         check_covariate_names({name for row in rows for name in row.fields} - set(MANIFEST))
+        with_series = {entry.path for entry in self.scans.values() if entry.fields.get("series")}
         for row in rows:
             entry = self.scans.get(row.scan_id)
             if entry is None:
+                # A file of several series that has since been archived cannot be listed, but is known.
+                if row.path in with_series and not row.fields.get("series") and not Path(row.path).exists():
+                    continue
                 self.scans[row.scan_id] = Entry(path=row.path, fields=row.fields)
                 self.log(row.scan_id, "added")
                 continue
             before, after = {"path": entry.path, **entry.fields}, {"path": row.path, **row.fields}
             changed = [name for name, value in after.items() if before.get(name) != value]
-            if row.id_is_derived and "path" in changed and set(changed) & set(LABELS):
+            if row.id_is_derived and "path" in changed and set(changed) & {*LABELS, "days", "eye_override", "pattern"}:
                 raise UsageError(
                     f"{row.path} is written in its manifest just as {entry.path} was in an earlier one, but has "
                     "another subject, eye or visit. Give it a `scan_id`, so that it does not replace that scan."
@@ -70,16 +78,18 @@ class Registry(BaseModel):
                 values = (None, None) if name in ("path", *PATH_FIELDS) else (before.get(name), after[name])
                 self.log(row.scan_id, "updated", name, *(None if value is None else str(value) for value in values))
             entry.fields |= row.fields
-            if "path" in changed:
+            if set(changed) & {"path", *PATH_FIELDS}:
                 entry.path, entry.source = row.path, Source()
 
-    def set_clinical(self, labels: Mapping[str, str], values: Mapping[str, str | None]) -> None:
-        self.clinical.setdefault(json.dumps([labels.get(name) for name in LABELS]), {}).update(values)
+    def set_clinical(self, origin: str, rows: Iterable[tuple[Mapping[str, str], Cells]]) -> None:
+        """Replaces all that this file gave before."""
+        self.clinical.pop(origin, None)
+        self.clinical[origin] = {json.dumps(list(map(labels.get, LABELS))): cells for labels, cells in rows}
 
-    def clinical_rows(self, labels: Sequence[str | None]) -> list[dict[str, str | None]]:
-        """Every row that applies to a scan with these labels."""
+    def clinical_rows(self, labels: Sequence[str | None]) -> list[Cells]:
+        """What applies to a scan with these labels. Of files that are keyed alike, the later has its say."""
         keys = dict.fromkeys(map(json.dumps, product(*((None, label) for label in labels)))) if self.clinical else {}
-        return [self.clinical[key] for key in keys if key in self.clinical]
+        return [{k: v for rows in self.clinical.values() for k, v in rows.get(key, {}).items()} for key in keys]
 
     def note_source(self, scan_id: str, path: str, source: Source) -> None:
         entry = self.scans[scan_id]

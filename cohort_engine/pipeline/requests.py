@@ -1,12 +1,13 @@
 """What a user asks of a store before any computing. If any part of it is wrong, nothing changes."""
 
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from cohort_engine.pipeline.clinical import check_covariates_agree
 from cohort_engine.pipeline.model_file import read_models
-from cohort_engine.pipeline.plan import Plan
+from cohort_engine.pipeline.plan import Plan, PlannedScan
 from cohort_engine.pipeline.registry import Pin, Registry, Source, load_registry, update_registry
 from cohort_engine.pipeline.sources import touched_sources
 from cohort_engine.pipeline.status import Status, summarise
@@ -33,10 +34,13 @@ class Request:
         models: str | Path | None = None,
     ) -> "Request":
         store.exists()  # Refuses a folder that holds something else.
+        chosen = None if settings is None else load_settings(settings)
+        if chosen and chosen.segment.solver == "pymaxflow" and not find_spec("maxflow"):
+            raise UsageError('The pymaxflow solver is not installed. Run: pip install ".[reference]"')
         return cls(
             store,
             [] if manifest is None else read_manifest(manifest),
-            None if settings is None else load_settings(settings),
+            chosen,
             {} if models is None else read_models(models),
         )
 
@@ -80,8 +84,14 @@ def current_status(store: Store) -> Status:
 
 def lock(store: Store, name: str) -> None:
     store.require()
-    status = summarise(publish_tables(store, open_ledger(store, remember_setbacks=True)))
-    if pending := status.scans.get("pending"):
+    plan = publish_tables(store, open_ledger(store, remember_setbacks=True))
+
+    def is_pending(scan: PlannedScan) -> bool:
+        return plan.state(scan)[0] == "pending" or any(
+            plan.ledger.is_due(scan.steps[name]) for name in plan.models if name in scan.steps
+        )
+
+    if pending := sum(map(is_pending, plan.scans.values())):
         raise UsageError(f"{pending} scans are pending, and would be missing from the lock for good. Run first.")
     latest = {"tables": store.tables.latest(), "registry": store.registry.latest()}
     store.locks.create(name, {series: snapshot.number for series, snapshot in latest.items() if snapshot})

@@ -17,7 +17,7 @@ from cohort_engine.pipeline.sources import refresh_sources
 from cohort_engine.pipeline.stages import custom, template
 from cohort_engine.pipeline.status import Status, summarise
 from cohort_engine.pipeline.tables import open_ledger, publish_tables
-from cohort_engine.schema.columns import TABLES
+from cohort_engine.schema.columns import DESCRIBED_TABLES
 from cohort_engine.schema.errors import CohortError, UsageError
 from cohort_engine.store import Store
 
@@ -31,7 +31,7 @@ _FILTERED_SCANS = (
 class Run:
     def __init__(self, store: Store, registry: Registry, driver: Driver) -> None:
         self.store, self.registry, self.driver = store, registry, driver
-        self.ledger = open_ledger(store, remember_setbacks=False)
+        self.ledger = open_ledger(store, remember_setbacks=True)
 
     def through(self, until: str) -> Status:
         wanted = STAGES[: STAGES.index(until) + 1]
@@ -64,19 +64,18 @@ class Run:
 
     def apply(self, function: Callable, name: str, version: int | str) -> None:
         """Map a user's function over the usable scans, into a table of its own."""
-        if not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", name) or name in TABLES:
+        if not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", name) or name in DESCRIBED_TABLES:
             raise UsageError(f"{name!r} cannot name a table. Use lower-case letters, digits and _, and a new name.")
         recipe = {"name": name, "version": str(version), "code": custom.code_digest(function)}
-        self.ledger = open_ledger(self.store, remember_setbacks=True)
-        self.registry = update_registry(self.store, lambda latest: latest.custom.update({name: recipe}))
         steps = [custom.step(scan.steps["measure"], recipe, function) for scan in self._plan().usable_scans()]
         for step in steps:
             self.ledger.setbacks.pop(step.key, None)
         with self._publishing():
             self._run(steps, name)
-        reasons = [self.ledger.failure(step) for step in steps]
-        if steps and all(reasons):
-            raise UsageError(f"The function failed on every scan. The first gave {reasons[0]}")
+            reasons = [self.ledger.failure(step) for step in steps]
+            if steps and all(reasons):
+                raise UsageError(f"The function failed on every scan. The first gave {reasons[0]}")
+            self.registry = update_registry(self.store, lambda latest: latest.custom.update({name: recipe}))
 
     @contextmanager
     def _publishing(self) -> Iterator[None]:
@@ -90,6 +89,10 @@ class Run:
         return Plan(self.registry, self.ledger)
 
     def _analyse_scans(self, wanted: tuple[str, ...]) -> None:
+        # Every setback is tried again, but those of users' functions, which only `apply` can run.
+        scans = self._plan().scans.values() if self.registry.custom else ()
+        theirs = {step.key for scan in scans for step in scan.steps.values() if step.stage is custom.STAGE}
+        self.ledger.setbacks = {key: reason for key, reason in self.ledger.setbacks.items() if key in theirs}
         self.registry = refresh_sources(self.store, self.registry, self.driver)
         # Pairs and duplicates are known only once the files have been read.
         self._map(("ingest",), "ingest")

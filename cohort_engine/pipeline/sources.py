@@ -1,11 +1,13 @@
 """Keeps each scan's source digest up to date. Only a file that has been touched is read."""
 
 from pathlib import Path
+from typing import Any
 
 from cohort_engine.engine.driver import Driver
 from cohort_engine.pipeline.registry import Registry, Source, update_registry
 from cohort_engine.readers.source import reading_source, source_digest, source_stamp
 from cohort_engine.schema.errors import SourceUnavailableError
+from cohort_engine.schema.inputs import PATH_FIELDS
 from cohort_engine.store import Store
 
 _FILES_IN_A_TASK = 8
@@ -24,10 +26,17 @@ def touched_sources(registry: Registry) -> tuple[list[Listing], dict[Listing, So
                 if source_stamp(Path(entry.path), entry.fields) != entry.source.stamp:
                     touched.append((scan_id, entry.path))
         except SourceUnavailableError as error:
-            # A scan that was read once outlives its file.
-            if entry.source.digest is None:
+            # A scan that was read once outlives its files, unless it must be read again with a changed side file.
+            if entry.source.digest is None or _side_stamp(entry.fields) not in (None, entry.source.side_stamp):
                 unavailable[scan_id, entry.path] = Source(problem=str(error))
     return touched, unavailable
+
+
+def _side_stamp(fields: dict[str, Any]) -> list[Any] | None:
+    paths = [Path(fields[name]) for name in PATH_FIELDS if fields.get(name)]
+    return [
+        [(state := path.stat()).st_size, state.st_mtime_ns] for path in paths if path.is_absolute() and path.exists()
+    ] or None
 
 
 def refresh_sources(store: Store, registry: Registry, driver: Driver) -> Registry:
@@ -53,7 +62,13 @@ def _inspect(batch: list[tuple[str, str, dict]]) -> list[Source]:
     for _, path, fields in batch:
         try:
             with reading_source():
-                sources.append(Source(stamp=source_stamp(Path(path), fields), digest=source_digest(Path(path), fields)))
+                sources.append(
+                    Source(
+                        side_stamp=_side_stamp(fields),
+                        stamp=source_stamp(Path(path), fields),
+                        digest=source_digest(Path(path), fields),
+                    )
+                )
         except SourceUnavailableError as error:
             sources.append(Source(problem=str(error)))
     return sources

@@ -26,6 +26,7 @@ def summarise(plan: Plan) -> Status:
     states = {scan_id: plan.state(scan) for scan_id, scan in plan.scans.items()}
     failures = {scan_id: str(reason) for scan_id, (status, reason) in states.items() if status == "failed"}
     live = [scan for scan in plan.scans.values() if states[scan.scan_id][0] in ("done", "pending")]
+    failures |= {scan.scan_id: " ".join(scan.conflicts) for scan in live if scan.conflicts}
     stages = {}
     for stage in STAGES:
         scans = [scan for scan in live if stage in SCAN_STAGES or stage in scan.steps]

@@ -69,17 +69,15 @@ def _covariates(scans: list[PlannedScan]) -> list[Row]:
 
 
 def _scan_row(plan: Plan, scan: PlannedScan, covariates: Row) -> Row:
-    status, reason = plan.state(scan)
-    row = scan.facts | {"scan_id": scan.scan_id, "status": status, "reason": reason, "covariates": covariates}
-    row |= {"paired_scan_id": scan.partner, "same_pixels_as": scan.same_pixels_as}
-    if (measured := plan.values(scan, "measure")) is None:
+    row = plan.row(scan) | {"covariates": covariates}
+    if "qc" not in row:
         return row
     model = plan.models.get("shapes")
     why_not = (
         _why_missing(plan, scan, "shapes", "the scan gives no landmarks") if model else "there are no shape models"
     )
     shapes = plan.values(scan, "shapes") or {"shape_reason": why_not}
-    return row | measured | shapes | {"shape_model_id": model and model.short_key}
+    return row | shapes | {"shape_model_id": model and model.short_key}
 
 
 def _why_missing(plan: Plan, scan: PlannedScan, stage: str, if_unplanned: str = _FAILED_QC) -> str:
@@ -90,7 +88,9 @@ def _why_missing(plan: Plan, scan: PlannedScan, stage: str, if_unplanned: str = 
 def _atlas_row(plan: Plan, scan: PlannedScan) -> Row:
     model = plan.models["atlas"]
     in_training = scan.scan_id in model.provenance["inputs"] and plan.registry.models["atlas"].origin != "imported"
-    matched = plan.values(scan, "atlas") or {"reason": _why_missing(plan, scan, "atlas")}
+    matched = plan.values(scan, "atlas") or {
+        "reason": _why_missing(plan, scan, "atlas", "the scan has no measures; see `features`")
+    }
     return {"atlas_id": model.short_key, "in_training": in_training} | matched
 
 

@@ -30,13 +30,20 @@ def visit_rows(scans: Sequence[Row], visit_order: Sequence[str]) -> list[Row]:
     for row in rows:
         row["visit_number"] = numbers.get(row.get("visit"))
         by_eye[row["subject"], row["eye"]].append(row)
-    trial_has_baseline = any(map(_is_called_baseline, rows))
+    # An eye that has no visit called baseline takes the one that is so for other eyes, or else the trial's first.
+    usual = {row.get("visit") for row in rows if _is_called_baseline(row) and row["visit_number"] is not None}
+    usual = usual or {name for name, number in numbers.items() if number == 0}
+    listed = {name: place for place, name in enumerate(visit_order)}
+
+    def claim(row: Row) -> tuple:
+        name = row.get("visit")
+        return not _is_named_baseline(row), row["days"] != 0, listed.get(name, len(listed))
+
     for visits in by_eye.values():
-        called = [row for row in visits if _is_called_baseline(row)]
-        first = [row for row in visits if row["visit_number"] == 0 and not trial_has_baseline]
-        baseline = min(called or first, key=lambda row: not _is_named_baseline(row), default=None)
-        for row in visits:
-            row["is_baseline"] = row is baseline
+        claims = [claim(row) if _is_called_baseline(row) or row.get("visit") in usual else None for row in visits]
+        best = min(filter(None, claims), default=None)
+        for row, own in zip(visits, claims, strict=True):
+            row["is_baseline"] = own is not None and own == best and claims.count(best) == 1
     return sorted(rows, key=lambda row: (row["subject"], row["eye"], row["visit_number"] or 0, row["scan_id"]))
 
 
@@ -74,14 +81,13 @@ def _visit_numbers(rows: list[Row], visit_order: Sequence[str]) -> dict[str | No
     days = {row.get("visit"): list[float]() for row in rows}
     for row in rows:
         days[row.get("visit")] += [] if row["days"] is None else [row["days"]]
+    listed = {name: place for place, name in enumerate(visit_order)}
     if all(days.values()):
-        return {name: number for number, name in enumerate(sorted(days, key=lambda name: median(days[name])))}
+        ordered = sorted(days, key=lambda name: (median(days[name]), listed.get(str(name), len(listed))))
+        return {name: number for number, name in enumerate(ordered)}
     if visit_order:
         return {name: number for number, name in enumerate(visit_order)}
-    named = [name for name in days if str(name).lower() == "baseline"]
-    if len(days) - len(named) <= 1:
-        return {name: number for number, name in enumerate(dict.fromkeys([*named, *days]))}
-    return dict.fromkeys(named, 0)
+    return dict.fromkeys(days, 0) if len(days) == 1 else {}
 
 
 def change_rows(visits: Sequence[Row]) -> list[Row]:
@@ -95,6 +101,8 @@ def _change(visit: Row, baseline: Row) -> Row:
         for name in VISIT_MEASURES
     }
     flags = [] if baseline else ["this eye has no baseline visit"]
+    if twin := visit.get("same_pixels_as") or baseline.get("same_pixels_as"):
+        flags.append(f"one of the two has the same pixels as {twin}, so a label is wrong")
     for name in ("pattern", *COMPARED_BETWEEN_VISITS):
         if visit.get(name) and baseline.get(name) and _differ(visit[name], baseline[name]):
             flags.append(f"{name} is {visit[name]}, but was {baseline[name]}")

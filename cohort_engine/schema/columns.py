@@ -1,6 +1,6 @@
 """Every table and column: its type and meaning. A column's name ends in its unit."""
 
-from cohort_engine.schema import disc, inputs, layers
+from cohort_engine.schema import analyses, disc, inputs, layers
 from cohort_engine.schema.kinds import Column, Table
 
 _KEYS = {
@@ -63,6 +63,7 @@ TABLES = {
         {
             **_VISIT,
             "qc_reasons": layers.COLUMNS["qc_reasons"],
+            "same_pixels_as": Column("text", "As in `scans`."),
             "raster_scan_id": Column("text", "The cube's raster, which supplies the measures that the cube lacks."),
             "is_baseline": Column(
                 "boolean", "The visit named `baseline` or at day 0; in a trial that has neither, its first visit."
@@ -121,4 +122,4 @@ TABLES = {
     ),
 }
 
-DESCRIBED_TABLES = TABLES
+DESCRIBED_TABLES = TABLES | analyses.TABLES

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from cohort_engine.schema.columns import TABLES, VISIT_MEASURES
+from cohort_engine.schema.columns import DESCRIBED_TABLES, VISIT_MEASURES
 from cohort_engine.schema.inputs import MANIFEST
 from cohort_engine.schema.kinds import Column
 from cohort_engine.schema.settings import Settings
@@ -22,7 +22,7 @@ def generated_files() -> dict[str, str]:
         "settings": Settings.model_json_schema(),
         "manifest": _row_schema("One row of a manifest.", MANIFEST) | {"required": ["subject", "path"]},
         "variables": {name: variable._asdict() for name, variable in VARIABLES.items()},
-        **{f"tables/{name}": _row_schema(table.meaning, table.columns) for name, table in TABLES.items()},
+        **{f"tables/{name}": _row_schema(table.meaning, table.columns) for name, table in DESCRIBED_TABLES.items()},
     }
     files = {f"schemas/{name}.json": json.dumps(schema, indent=2) + "\n" for name, schema in schemas.items()}
     return files | {"docs/columns.md": _columns_page(), "docs/settings.md": _settings_page()}
@@ -46,9 +46,13 @@ def _columns_page() -> str:
         return _table(("Column", "Type", "Meaning"), ((name, *column) for name, column in entries.items()))
 
     parts = ["# Columns and variables", _NOTICE, "## Manifest", "Any other column is a covariate.", columns(MANIFEST)]
-    for name, table in TABLES.items():
+    for name, table in DESCRIBED_TABLES.items():
         # The measures are listed once.
-        own = {key: column for key, column in table.columns.items() if name == "features" or key not in VISIT_MEASURES}
+        own = {
+            key: column
+            for key, column in table.columns.items()
+            if name not in ("visits", "changes") or key not in VISIT_MEASURES
+        }
         rest = ["It also has every measure of `features`."] * (len(own) < len(table.columns))
         parts += [f"## Table `{name}`", table.meaning, columns(own), *rest]
     parts += [

@@ -11,6 +11,7 @@ from cohort_engine.store import files
 from cohort_engine.store.results import Record
 
 _BSCANS_IN_A_CHUNK = 8
+_LARGEST_READ_AT_ONCE = 2**20  # A larger file is left to its chunks' checksums.
 
 
 def encode(dataset: xr.Dataset) -> dict[str, bytes]:
@@ -39,7 +40,9 @@ def open_checked(root: Path, record: Record, *, chunked: bool) -> xr.Dataset:
     for name, entry in record.files.items():
         path = root / str(record.folder) / name
         is_whole = path.is_file() and path.stat().st_size == entry["size"]
-        if not is_whole or (path.suffix == ".json" and files.sha256(path.read_bytes()) != entry["sha256"]):
+        if not is_whole or (
+            entry["size"] < _LARGEST_READ_AT_ONCE and files.sha256(path.read_bytes()) != entry["sha256"]
+        ):
             raise files.damaged(f"{record.folder}/{name}")
     chunks: dict[str, int] | None = {} if chunked else None
     return xr.open_dataset(root / str(record.folder), engine="zarr", chunks=chunks, consolidated=False, zarr_format=3)

@@ -12,6 +12,7 @@ from typing import Any, TypedDict
 from cohort_engine.schema.errors import DamagedResultError, StoreError
 
 DRAFT_PREFIX = ".draft-"
+_SEAL = "sha256"  # Of the rest of the document.
 
 
 class FileEntry(TypedDict):
@@ -30,12 +31,12 @@ def write_attempt(root: Path, stem: str, contents: Mapping[str, bytes]) -> tuple
     return attempt, {name: FileEntry(size=len(content), sha256=sha256(content)) for name, content in contents.items()}
 
 
-def publish(root: Path, name: str, document: Any) -> bool:
+def publish(root: Path, name: str, document: dict[str, Any]) -> bool:
     """Create a JSON file, whole, unless it exists. Says whether this call created it."""
     path = root / name
     draft = path.with_name(DRAFT_PREFIX + secrets.token_hex(8))
     with writing():
-        _write_durably(draft, json.dumps(document, indent=1, allow_nan=False).encode())
+        _write_durably(draft, _text(document | {_SEAL: sha256(_text(document))}))
         try:
             os.link(draft, path)
         except FileExistsError:
@@ -46,13 +47,20 @@ def publish(root: Path, name: str, document: Any) -> bool:
     return True
 
 
-def read_document(root: Path, name: str) -> Any | None:
+def read_document(root: Path, name: str) -> dict[str, Any] | None:
     try:
-        return json.loads((root / name).read_bytes())
+        document = json.loads((root / name).read_bytes())
+        if isinstance(document, dict) and document.pop(_SEAL, None) == sha256(_text(document)):
+            return document
     except (FileNotFoundError, NotADirectoryError):
         return None
     except ValueError:
-        raise StoreError(f"The store's file {name} is corrupt. Restore it from a backup.") from None
+        pass
+    raise StoreError(f"{name} is corrupt, or is not part of a store. Restore it from a backup, or name another folder.")
+
+
+def _text(document: Mapping[str, Any]) -> bytes:
+    return json.dumps(document, allow_nan=False).encode()
 
 
 def damaged(name: str) -> DamagedResultError:

@@ -43,7 +43,9 @@ def select(tables: LazyTables, sql: str, parameters: Sequence[Any] = ()) -> pa.T
         with duckdb.connect(config=config) as connection:
             statements = connection.extract_statements(sql)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-                raise UsageError("A query is one SELECT statement. The tables cannot be changed through SQL.")
+                raise UsageError(
+                    "A query is one SELECT, and changes nothing. A PIVOT must list its values with IN (...)."
+                )
             for name, read in tables.items():
                 if words & {name, "tables", "information_schema"}:
                     connection.register(name, read())

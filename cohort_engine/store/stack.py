@@ -16,12 +16,16 @@ _BYTES_IN_A_BLOCK = 8 * 2**20
 def stack_results(
     results: Results, records: Sequence[tuple[str, Record]], dims: tuple[str, ...] | None = None
 ) -> xr.Dataset:
-    """Stacks the variables of the first result, or those with exactly `dims`, along a new dimension `scan`."""
+    """Stacks the variables, or those with exactly `dims`, along a new dimension `scan`."""
     stacked = xr.Dataset(coords={"scan": [scan_id for scan_id, _ in records]})
     if not records:
         return stacked
     held = np.fromiter((record for _, record in records), object)
-    for name, like in results.load(records[0][1]).data_vars.items():
+    # A result can lack a variable, so open one example of each set of files.
+    examples = {frozenset(record.files): record for record in held}.values()
+    for name, like in {
+        name: one for record in examples for name, one in results.load(record).data_vars.items()
+    }.items():
         if dims in (None, like.dims):
             token = f"{name}-{da.core.tokenize([record.key for record in held], results.root)}"
             blocks = da.from_array(

@@ -20,8 +20,11 @@ def test_clinical_rows_join_now_or_when_their_scan_arrives(trial, tmp_path):
 
     (tmp_path / "c.csv").write_text("subject,eye,iop\nS0,OD,15\n")
     cohort.add_clinical(tmp_path / "c.csv")
-    assert cohort.table("scans").iop.fillna(-1).tolist() == [15, -1, -1, 20]
-    assert cohort.query("select old, new from history where field = 'iop'").values.tolist() == [["14,5", "15"]]
+    assert cohort.table("scans").iop.fillna(-1).tolist() == [15, -1, -1, -1]
+    assert cohort.query("select old, new from history where field = 'iop'").values.tolist()[0] == ["14,5", "15"]
+    (tmp_path / "other_site.csv").write_text("subject,eye,iop\nS2,OD,18\n")
+    assert cohort.add_clinical(tmp_path / "other_site.csv").kept_scans == ["c0"]
+    assert cohort.table("scans").iop.fillna(-1).tolist() == [15, -1, 18, -1]
 
 
 def test_sources_that_disagree_or_match_nothing_change_nothing(trial, tmp_path):

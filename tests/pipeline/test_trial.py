@@ -158,6 +158,8 @@ def test_one_relative_path_in_two_deliveries_cannot_replace_a_scan(tmp_path):
     cohort.add(write_manifest(tmp_path / "a", [{"subject": "A1", "path": "1.npy"}]))
     with pytest.raises(UsageError, match="Give it a `scan_id`"):
         cohort.add(write_manifest(tmp_path / "b", [{"subject": "B1", "path": "1.npy"}]))
+    with pytest.raises(UsageError, match="Give it a `scan_id`"):
+        cohort.add(write_manifest(tmp_path / "b", [{"subject": "A1", "path": "1.npy", "days": 365}]))
 
 
 def test_a_store_without_its_private_folder_can_be_read_but_not_emptied(trial, finished):
@@ -220,3 +222,35 @@ def test_a_users_function_is_mapped_cached_and_queryable(trial, client, tmp_path
     assert cohort.query("select scan_id from mine where reason like 'waiting%'").scan_id.tolist() == ["c3"]
     with pytest.raises(UsageError, match=r"failed on every scan.*no_such"):
         cohort.map(lambda scan: scan.no_such, **options)
+    assert cohort.table("mine").grey.count() == 3
+
+
+def test_a_cube_takes_the_best_raster_of_its_own_visit(trial, tmp_path):
+    cohort, rows, run = trial
+    more = []
+    for seed, (name, visit) in enumerate([("later", "month6"), ("blank", "baseline"), ("good", "baseline")]):
+        raster = scan_raster(draw_eye(0), Acquisition.draw(seed), (5, 400, 400))
+        np.save(tmp_path / name, raster.image * (name != "blank"))
+        more.append(
+            rows[0] | {"scan_id": name, "visit": visit, "path": f"{name}.npy"} | fields_of(raster, pattern="raster")
+        )
+    run([row | {"pair_id": 1} for row in [rows[0], *more]], until="measure")
+    assert cohort.table("scans").set_index("scan_id").paired_scan_id["c0"] == "good"
+    with pytest.raises(UsageError, match="pending"):
+        cohort.lock("early")
+
+
+def test_a_side_file_that_cannot_be_used_fails_its_scan(trial):
+    _, rows, run = trial
+    assert list(run([rows[0] | {"bmo_points": "mistyped.csv"}]).failures) == ["c0"]
+
+
+def test_the_atlas_follows_magnification_and_never_mixes_it(trial, client):
+    cohort, rows, run = trial
+    settings = SMALL_ATLAS | {"measure": {"correct_magnification": True}}
+    assert "stale" in run([row | {"axial_length_mm": 26} for row in rows[:2]], settings=settings).atlas
+    assert cohort.table("atlas").reason.notna().tolist() == [False, False, True]
+    record = cohort.query("select record from results where scan_id = 'c0' and stage = 'fshape'").record[0]
+    assert (
+        json.loads(record)["provenance"]["parameters"]["magnification"] == cohort.table("features").magnification[0] > 1
+    )

@@ -50,3 +50,25 @@ def test_changes_are_against_the_same_eyes_baseline_and_flag_what_else_changed()
     assert (suspect["prnfl_um"], suspect["qc"]) == (None, "pass")
     assert suspect["flags"] == "device is B, but was A; the BMO's area differs from baseline by +50%"
     assert (orphan["prnfl_um"], orphan["flags"]) == (None, "this eye has no baseline visit")
+
+
+def baselines(scans, order=()):
+    return [row["scan_id"] for row in visit_rows(scans, order) if row["is_baseline"]]
+
+
+def test_the_baseline_is_decided_for_each_eye_and_never_guessed():
+    assert column(visit_rows([scan("s", "screening"), scan("b", "baseline")], ()), "visit_number") == [None, None]
+    early = [scan("a1", "V1", days=-1), scan("a2", "V2", days=90), scan("b1", "V1", subject="T", days=0)]
+    assert baselines(early) == ["a1", "b1"]
+    assert baselines([scan("a1", "V1"), scan("a2", "V2"), scan("c", "baseline", subject="T")], ("V1", "V2")) == [
+        "a1",
+        "c",
+    ]
+    same_day = [scan("s", "screening", days=0), scan("v", "V1", days=0)]
+    assert (baselines(same_day), baselines(same_day, ("V1", "V2"))) == ([], ["v"])
+    assert baselines([scan("s", "screening"), scan("b", "baseline", subject="T")], ("screening", "baseline")) == ["b"]
+
+
+def test_one_image_filed_under_two_visits_is_flagged():
+    scans = [scan("a", "baseline", same_pixels_as="b"), scan("b", "month3", same_pixels_as="a")]
+    assert "same pixels" in change_rows(visit_rows(scans, ()))[0]["flags"]

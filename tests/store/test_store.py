@@ -1,4 +1,3 @@
-import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +7,7 @@ import xarray as xr
 
 from cohort_engine import StoreError, UsageError
 from cohort_engine.schema.variables import make_dataset
-from cohort_engine.store import Record, Store
+from cohort_engine.store import Record, Store, files
 
 KEY = "ab" * 16
 
@@ -75,10 +74,15 @@ def test_damage_is_never_read_as_data(store):
     content[500] ^= 1
     shard.write_bytes(content)
     with pytest.raises(RuntimeError, match="checksum"):
-        store.results.load(record).load()
-    shard.unlink()
-    with pytest.raises(StoreError, match="missing or corrupt"):
-        store.results.load(record)
+        xr.open_zarr(store.root / record.folder, consolidated=False).load()
+    for spoil in (lambda: None, shard.unlink):
+        spoil()
+        with pytest.raises(StoreError, match="missing or corrupt"):
+            store.results.load(record)
+    (document,) = store.root.glob("records/*/*/*.json")
+    document.write_text(document.read_text().replace('"seed": 0', '"seed": 1'))
+    with pytest.raises(StoreError, match="corrupt"):
+        store.results.find("stage", KEY)
 
 
 def test_a_snapshot_cannot_follow_one_that_it_has_not_seen(store):
@@ -94,6 +98,7 @@ def test_a_snapshot_cannot_follow_one_that_it_has_not_seen(store):
 def test_other_folders_and_newer_formats_are_refused(store, tmp_path):
     with pytest.raises(UsageError, match="not a store"):
         Store(tmp_path).ensure()
-    (store.root / "store.json").write_text(json.dumps({"format_version": 99, "created_by": "9.0"}))
+    (store.root / "store.json").unlink()
+    files.publish(store.root, "store.json", {"format_version": 99, "created_by": "9.0"})
     with pytest.raises(UsageError, match=r"format version 99, from cohort_engine 9\.0"):
         store.require()

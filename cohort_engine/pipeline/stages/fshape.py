@@ -16,17 +16,21 @@ if TYPE_CHECKING:
 _MESH_SETTINGS = {"bmo_margin_mm", "outer_radius_mm", "spokes", "rings"}
 
 
-def step(bmo: Step, settings: AtlasSettings) -> Step:
-    return Step(STAGE, settings.model_dump(include=_MESH_SETTINGS), own_results(bmo))
+def step(bmo: Step, settings: AtlasSettings, magnification: float | None) -> Step:
+    return Step(
+        STAGE,
+        {"mesh": settings.model_dump(include=_MESH_SETTINGS), "magnification": magnification or 1.0},
+        own_results(bmo),
+    )
 
 
 def compute(step: Step, inputs: Mapping[str, Result]) -> Result:
     from cohort_engine.fshape import FShape
     from cohort_engine.measure import Retina, Unmeasurable, sample_annulus
 
-    retina = Retina.of(join_datasets(result.arrays for result in inputs.values()))
+    retina = Retina.of(join_datasets(result.arrays for result in inputs.values()), step.parameters["magnification"])
     try:
-        annulus = sample_annulus(retina, AtlasSettings(**step.parameters))
+        annulus = sample_annulus(retina, AtlasSettings(**step.parameters["mesh"]))
     except Unmeasurable as reason:
         return Result(values={"reason": str(reason)})
     shape = FShape.annulus(annulus.points, annulus.thickness)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cohort_engine.engine.driver import Driver
 from cohort_engine.engine.mapreduce import DaskMapReduce
@@ -15,10 +15,12 @@ from cohort_engine.store import Record, Results
 if TYPE_CHECKING:
     from cohort_engine.fshape import FShape
 
+_DECIDING_SETTINGS: dict[str, Any] = {"segment": True, "bmo": True, "atlas": True, "measure": {"correct_magnification"}}
+
 
 def step(training: Mapping[str, Step], settings: Settings) -> Step:
     """`training` holds the fshape step of each training scan, by scan id."""
-    return Step(STAGE, settings.model_dump(mode="json", include={"segment", "bmo", "atlas"}), training)
+    return Step(STAGE, settings.model_dump(mode="json", include=_DECIDING_SETTINGS), training)
 
 
 def settings_of(record: Record) -> AtlasSettings:
