@@ -9,6 +9,7 @@ hashes with SHA-256 and syncs its file, as a commit does. Both readers end with 
 
 import argparse
 import hashlib
+import logging
 import os
 import struct
 import tempfile
@@ -68,6 +69,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; leaves out waiting for the disk")
     options = parser.parse_args()
+    logging.getLogger("eyepy").setLevel(logging.ERROR)
     clock = time.process_time if options.cpu_time else time.perf_counter
 
     def best_ms(path, *tasks):

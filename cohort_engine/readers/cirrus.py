@@ -98,8 +98,10 @@ def list_series(path: Path) -> list[Series]:
         with gzip.open(path) if is_packed else path.open("rb") as stream:
             image = read_array(stream, layout.shape, "u1")
             stream.read(1)  # Reaching the end checks gzip's checksum.
-        # Each B-scan is stored turned by 180 degrees.
-        return image[:, ::-1, ::-1]
+        # Each B-scan is stored turned by 180 degrees: its bytes reversed, which is fastest eight at a time.
+        for words in image.reshape(len(image), -1).view("<u8"):
+            words[:] = words[::-1].view(">u8").astype("<u8")
+        return image
 
     series = Series(
         layout.shape,

@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydicom.dataset import Dataset
+from pydicom.tag import Tag
 
 from cohort_engine.readers.dicom_pixels import read_dicom, read_frames
 from cohort_engine.readers.raw import EYES, Circle, Line, Series, Track, check_shape, unusable, upright
@@ -25,6 +28,7 @@ _PARALLEL_CODES = (None, "128279", "128280")
 # Only these words can reach a table, so nothing that a site typed can.
 _DEVICES = {"zeiss": "Cirrus", "heidelberg": "Spectralis", "topcon": "Topcon", "optovue": "Optovue", "nidek": "Nidek"}
 _SIDEWAYS = ("bscan", "ascan", "depth")
+_tag = cache(Tag)
 
 logging.getLogger("pydicom").setLevel(logging.CRITICAL + 1)  # It logs the values that it dislikes.
 
@@ -43,20 +47,27 @@ class Frames:
         self.header = header
         self.count = int(text_of(header, "NumberOfFrames") or 1)
         self.own = header.get("PerFrameFunctionalGroupsSequence") or ()
-        self.shared = header.get("SharedFunctionalGroupsSequence") or ()
+        self.common = (*(header.get("SharedFunctionalGroupsSequence") or ()), header)
         if self.own and len(self.own) != self.count:
             raise ScanError(f"The DICOM file describes {len(self.own)} of its {self.count} frames. Export it again.")
 
     def items(self, frame: int, sequence: str) -> Iterator[Dataset]:
-        for group in (*([self.own[frame]] if self.own else ()), *self.shared, self.header):
-            yield from group.get(sequence) or ()
+        tag = _tag(sequence)
+        for group in (self.own[frame], *self.common) if self.own else self.common:
+            if tag in group.keys():  # noqa: SIM118 - many times faster than asking the dataset
+                yield from group[tag].value
 
     def value(self, frame: int, sequence: str, keyword: str) -> Any:
-        values = (item.get(keyword) for item in (*self.items(frame, sequence), self.header))
-        return next((value for value in values if value not in (None, "")), None)
+        tag = _tag(keyword)
+        for item in chain(self.items(frame, sequence), [self.header]):
+            if tag in item.keys() and (value := item[tag].value) not in (None, ""):  # noqa: SIM118
+                return value
+        return None
 
     def each(self, sequence: str, keyword: str) -> list[Any] | None:
         """None unless every frame has it."""
+        if self.value(0, sequence, keyword) is None:
+            return None
         values = [self.value(frame, sequence, keyword) for frame in range(self.count)]
         return None if any(value is None for value in values) else values
 
@@ -98,14 +109,16 @@ def list_series(path: Path) -> list[Series]:
         day=_day(header),
         frame_of_reference_uid=text_of(header, "FrameOfReferenceUID"),
     )
-    if "TRANSVERSE" in (frames.each("OphthalmicFrameLocationSequence", "OphthalmicImageOrientation") or ()):
+    if frames.value(0, "OphthalmicFrameLocationSequence", "OphthalmicImageOrientation") == "TRANSVERSE":
         return [unusable("This DICOM object holds en-face frames, not B-scans.")]
     if device == "Cirrus" and shape[2] == 1024 > shape[1]:
         return [_unplaced(_turned(series, rows_mm[0], columns_mm[0]), frames)]
     lengths = shape[2] * columns_mm
-    if tracks := _on_localiser(frames, lengths) or _in_patient(frames, lengths):
-        unit = "mm" if lengths.all() else "pixels"
-        return [replace(series, tracks=tracks, track_unit=unit, order_status="verified")]
+    if tracks := _on_localiser(frames, lengths):
+        return [replace(series, tracks=tracks, track_unit="mm" if lengths.all() else "pixels", order_status="verified")]
+    # Some writers make up positions in the patient, so these are not called verified, nor believed against the code.
+    if (tracks := _in_patient(frames, lengths)) and (_pattern_code(header) in _PARALLEL_CODES or not as_stack(tracks)):
+        return [replace(series, tracks=tracks)]
     if np.ptp(columns_mm) > 0.002 * columns_mm[0]:
         return [replace(series, needs_geometry=True)]
     return [_unplaced(series, frames)]
@@ -118,7 +131,7 @@ def _in_um(mm: float) -> float | None:
 def _eye(frames: Frames) -> str | None:
     """None where the file's own fields disagree, so that the manifest must say."""
     sides = [text_of(frames.header, "ImageLaterality"), text_of(frames.header, "Laterality")]
-    sides += frames.each("FrameAnatomySequence", "FrameLaterality") or []
+    sides += [frames.value(frame, "FrameAnatomySequence", "FrameLaterality") for frame in (0, frames.count - 1)]
     eyes = {EYES.get(str(side).lower()) for side in sides} - {None}
     return eyes.pop() if len(eyes) == 1 else None
 
@@ -127,6 +140,10 @@ def _day(header: Dataset) -> date | None:
     with suppress(ValueError):
         return date.fromisoformat((text_of(header, "AcquisitionDateTime") or text_of(header, "StudyDate"))[:8])
     return None
+
+
+def _pattern_code(header: Dataset) -> str | None:
+    return next((str(item.get("CodeValue")) for item in header.get("ScanPatternTypeCodeSequence") or ()), None)
 
 
 def _turned(series: DicomSeries, *spacings_mm: float) -> DicomSeries:
@@ -145,8 +162,7 @@ def _turned(series: DicomSeries, *spacings_mm: float) -> DicomSeries:
 
 def _unplaced(series: DicomSeries, frames: Frames) -> DicomSeries:
     """Without positions, the pattern code and the stack's numbering are all there is."""
-    codes = [str(item.get("CodeValue")) for item in frames.header.get("ScanPatternTypeCodeSequence") or ()]
-    code, n_bscans = codes[0] if codes else None, frames.count
+    code, n_bscans = _pattern_code(frames.header), frames.count
     pattern, x_um, y_um = _PATTERN_CODES.get(code or ""), series.spacing_x_um, series.spacing_y_um
     if n_bscans > 1 and code not in _PARALLEL_CODES:
         return replace(series, needs_geometry=True)

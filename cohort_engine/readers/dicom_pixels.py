@@ -16,10 +16,11 @@ from pydicom.encaps import encapsulate, generate_frames
 from pydicom.pixels import as_pixel_options, get_decoder
 
 from cohort_engine.readers.formats import parsing
-from cohort_engine.readers.raw import check_size
+from cohort_engine.readers.raw import check_size, read_array
 from cohort_engine.schema.errors import ScanError
 
 _JPEG_2000_STARTS = (b"\0\0\0\x0cjP  ", b"\xff\x4f")
+_PLAIN = {"BitsAllocated": 8, "BitsStored": 8, "PixelRepresentation": 0, "PhotometricInterpretation": "MONOCHROME2"}
 
 
 class _Bounded(BufferedReader):
@@ -40,6 +41,8 @@ def read_dicom(path: Path, **options: Any) -> Dataset:
 
 def read_frames(path: Path, header: Dataset, shape: tuple[int, int, int], *, is_zeiss: bool) -> NDArray:
     syntax = header.file_meta.TransferSyntaxUID
+    if (plain := _plain_bytes(path, header, shape)) is not None:
+        return plain
     content = read_dicom(path, specific_tags=["PixelData"]).get("PixelData")
     if not content:
         raise ScanError("The DICOM file is truncated: its pixels are missing or cut short. Export it again.")
@@ -56,7 +59,10 @@ def read_frames(path: Path, header: Dataset, shape: tuple[int, int, int], *, is_
         raise ScanError("The DICOM file's compression cannot be decoded. Export it uncompressed, or as JPEG 2000.")
 
     if not syntax.is_compressed:
-        check_size("The DICOM image", needed=math.prod(shape) * header.BitsAllocated // 8, present=len(content))
+        needed = math.prod(shape) * header.BitsAllocated // 8
+        check_size("The DICOM image", needed=needed, present=len(content))
+        if len(content) > needed + 1:
+            raise ScanError("The DICOM file holds more pixels than its header describes. Export it again.")
         image = decoder.as_array(content, **options)[0].reshape(shape)
     else:
         frames = list(generate_frames(content, number_of_frames=shape[0]))
@@ -74,6 +80,20 @@ def read_frames(path: Path, header: Dataset, shape: tuple[int, int, int], *, is_
         image = np.stack(bscans)
     is_inverted = header.get("PhotometricInterpretation") == "MONOCHROME1"
     return (2**header.BitsStored - 1) - image if is_inverted else image
+
+
+def _plain_bytes(path: Path, header: Dataset, shape: tuple[int, int, int]) -> NDArray | None:
+    """The commonest frames need no decoding, so they are read straight into place."""
+    is_native = header.file_meta.TransferSyntaxUID in (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
+    if not is_native or any(header.get(keyword) != value for keyword, value in _PLAIN.items()):
+        return None
+    deferred = read_dicom(path, specific_tags=["PixelData"], defer_size=0)
+    element: Any = deferred.get_item("PixelData", keep_deferred=True)
+    if getattr(element, "length", 0) // 2 != (math.prod(shape) + 1) // 2:
+        return None
+    with path.open("rb") as stream:
+        stream.seek(element.value_tell)
+        return read_array(stream, shape, "u1")
 
 
 def _check_frame(frame: bytes, syntax: uid.UID, shape: tuple[int, int, int]) -> None:

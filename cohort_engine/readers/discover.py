@@ -137,7 +137,8 @@ def _scans_at(path: Path, folder: Path, result: Discovery) -> Iterator[_Found]:
     shown = os.path.relpath(path, folder)
     try:
         found = formats.require_format(path)
-        listed = scans_in(path, found, {})
+        with formats.parsing(f"The {found.name} file"):
+            listed = scans_in(path, found, {})
     except ScanError as error:
         result.unsupported.append((shown, str(error).partition(" Give one of:")[0]))
         return
@@ -149,7 +150,8 @@ def _scans_at(path: Path, folder: Path, result: Discovery) -> Iterator[_Found]:
             if series.unusable:
                 raise ScanError(series.unusable)
             check_shape(series.shape)
-            series = tracks.settle(series)
+            with formats.parsing("The series"):
+                series = tracks.settle(series)
         except ScanError as error:
             result.unsupported.append((label, str(error)))
             continue

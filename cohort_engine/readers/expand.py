@@ -11,14 +11,16 @@ from cohort_engine.schema.errors import ScanError
 
 _HEADER_BYTES = 2**19
 _TOMOGRAPHY = b"1.2.840.10008.5.1.4.1.1.77.1.5.4"
+_SIGNS_OF_CIRCLES = (b"NONLINEAR", b"128285", b"128286", b"128287")
 
 
 def expand(path: Path, fields: Mapping[str, Any]) -> list[dict[str, Any]]:
     """A file that cannot be listed, or labelled by one row, stays one row and fails when it is read."""
     row = {"skip_reason": None, **fields}
     try:
-        scans = _listed(path, row)
-    except (ScanError, OSError):
+        with formats.parsing("The file"):
+            scans = _listed(path, row)
+    except ScanError:
         return [row]
     if row.get("series") or len(scans) < 2:
         reasons = (scan.unusable for scan in scans if row.get("series") in (None, scan.name))
@@ -50,7 +52,7 @@ def _listed(path: Path, row: Mapping[str, Any]) -> list[Series]:
     found = formats.identify(path)
     if found is formats.DICOM and not row.get("geometry"):
         header = formats.head_of(path, _HEADER_BYTES)
-        if _TOMOGRAPHY in header[:1024] and b"NONLINEAR" not in header:
+        if _TOMOGRAPHY in header[:1024] and not any(sign in header for sign in _SIGNS_OF_CIRCLES):
             return []
     elif found is None or not (found in (formats.VOL, formats.E2E, formats.HEYEX) or row.get("geometry")):
         return []

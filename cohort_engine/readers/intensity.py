@@ -9,12 +9,17 @@ FOURTH_ROOT = "fourth root of 0 to 1"
 # Of the way from the darkest value to the 99.9th percentile, the 95th lies 0.55 to 0.85 along on a
 # display scale, and 0.1 to 0.25 along on a linear one.
 _LINEAR_TAIL = 0.38
+_BITS_OF_ONE, _BITS_OF_EMPTY = np.array([1, 1e30], np.float32).view(np.uint32)
 
 
 def fourth_root(linear: NDArray[np.float32]) -> NDArray[np.float32]:
     """Heidelberg's display scale for values of 0 to 1, ready to be cast to uint8. It works in place."""
-    np.copyto(linear, 0, where=~((linear >= 0) & (linear < 1e30)))  # Empty area is the largest float.
-    np.sqrt(np.sqrt(np.minimum(linear, 1, out=linear), out=linear), out=linear)
+    # Read as unsigned integers, negatives, NaN and empty area (the largest float) all lie above any real value.
+    bits = linear.view(np.uint32)
+    if bits.max() > _BITS_OF_ONE:
+        np.copyto(bits, 0, where=bits > _BITS_OF_EMPTY)
+        np.minimum(bits, _BITS_OF_ONE, out=bits)
+    np.sqrt(np.sqrt(linear, out=linear), out=linear)
     linear *= 255
     linear += 0.5
     return linear

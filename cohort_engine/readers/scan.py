@@ -1,12 +1,12 @@
 """A file and its manifest row, made into a scan. Whatever neither of them says is an error."""
 
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
+import xxhash
 from numpy.typing import NDArray
 
 from cohort_engine.readers.formats import parsing, require_format
@@ -33,8 +33,8 @@ def read_scan(path: str | Path, fields: Mapping[str, Any] | None = None) -> xr.D
             as_saved, transform = grey_levels(as_saved, fields.get("intensity"))
         if series.axes and series.axes != AXES and not fields.get("axes"):
             _check_depth_axis(as_saved, series.axes)
-        as_saved = _contiguous(as_saved)
-        arrays = {"image": _contiguous(layout.arrange(as_saved))}
+        as_saved = np.ascontiguousarray(as_saved)
+        arrays = {"image": np.ascontiguousarray(layout.arrange(as_saved))}
         arrays |= {"x_mm": layout.positions.real, "y_mm": layout.positions.imag}
         surfaces, surfaces_source = given_surfaces(series, layout, fields, eye)
         arrays |= {f"given_{name}": surface for name, surface in surfaces.items()}
@@ -71,18 +71,9 @@ def _eye(series: Series, fields: Mapping[str, Any]) -> str:
     raise ScanError("The file does not say which eye this is. Give OD or OS in the `eye` column.")
 
 
-def _contiguous(image: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    _, n_rows, n_ascans = image.shape
-    if image.strides[1:] == (-n_ascans, -1) and n_rows * n_ascans % 8 == 0:
-        # A half turn reverses a B-scan's bytes, which is several times faster eight at a time.
-        words = image[:, ::-1, ::-1].reshape(len(image), -1).view(">u8")
-        return words[:, ::-1].astype("<u8").view(np.uint8).reshape(image.shape)
-    return np.ascontiguousarray(image)
-
-
 def _digest(as_saved: NDArray[np.uint8], series: Series) -> str:
     """In the file's order, so that correcting `bscan_order` leaves it alone."""
-    digest = hashlib.sha256(repr((len(series.bscans), *as_saved.shape[1:])).encode())
+    digest = xxhash.xxh3_128(repr((len(series.bscans), *as_saved.shape[1:])).encode())
     for bscan in series.bscans:
         digest.update(as_saved[bscan].data)
     return digest.hexdigest()

@@ -6,7 +6,7 @@ import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, time
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import ZipFile
@@ -20,7 +20,9 @@ MAX_COLUMNS = 1_000
 _MAX_UNPACKED_BYTES = 2_000_000_000
 _ROWS_ABOVE_HEADER = 20
 _MOST_PROBLEMS_SHOWN = 40
-_MISSING = {"na", "n/a", "#n/a", "nan", "null", ".", "-", "/"}
+_DIGITS = re.compile(r"[-+]?\d+([.,\s]\d+)?")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,\s])\d{3}")
+_MISSING = {"na", "n/a", "#n/a", "#div/0!", "#value!", "#ref!", "nan", "null", ".", "-", "/"}
 
 
 class Sheet(NamedTuple):
@@ -66,7 +68,9 @@ def _table(path: Path, rows: Iterator[list[str]], is_header: Callable[[list[str]
         header = [column_name(cell) for cell in cells]
         if is_header(header):
             # Files that were pasted together repeat their header.
-            return Sheet(header, _body(path, header, (row for row in numbered if row[1] != cells)), above)
+            body = _body(path, header, (row for row in numbered if row[1] != cells))
+            _settle_thousands(path, header, body)
+            return Sheet(header, body, above)
         above = header
     return None
 
@@ -100,6 +104,31 @@ def _body(path: Path, header: list[str], numbered: Iterator[tuple[int, list[str]
     if rows is None or len(rows) > MAX_ROWS:
         raise UsageError(f"{path} is over the limit of {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns. Split it.")
     return rows
+
+
+def _settle_thousands(path: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> None:
+    """1,535 and 1.535 mean what the table's other numbers say they mean, or else are refused."""
+    columns = {}
+    for place, name in enumerate(header):
+        if name not in MANIFEST or MANIFEST[name].kind == "number":
+            values = {cells[place] for _, cells in rows if place < len(cells)}
+            if all(not cell or cell.lower() in _MISSING or _DIGITS.fullmatch(cell) for cell in values):
+                columns[place] = values
+    numbers = set().union(*columns.values()) - _MISSING
+    doubtful = {cell: found[1] for cell in numbers if (found := _GROUPED.fullmatch(cell))}
+    decimal_marks = {mark for cell in numbers - doubtful.keys() for mark in ".," if mark in cell}
+    if set(doubtful.values()) <= {"."} and not (doubtful and "," in decimal_marks):
+        return
+    for (number, cells), place in product(rows, columns):
+        if place >= len(cells) or (mark := doubtful.get(cells[place])) is None:
+            continue
+        if mark.isspace() or (mark == "," and decimal_marks == {","}):
+            cells[place] = cells[place].replace(mark, "" if mark.isspace() else ".")
+        elif mark == "," or "," in decimal_marks:
+            raise UsageError(
+                f"Row {number} of {path}, {header[place]}: {cells[place]!r} could have a decimal mark or a thousands "
+                "mark. Write numbers with a decimal point throughout, and no thousands mark."
+            )
 
 
 def _readings(path: Path, chosen: str | None) -> Iterator[tuple[str, Iterator[list[str]]]]:

@@ -91,3 +91,12 @@ def test_too_many_rows_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("cohort_engine.readers.sheet.MAX_ROWS", 2)
     with pytest.raises(UsageError, match="over the limit of 2 rows"):
         read(tmp_path, "subject,path\n" + "1,a\n" * 3)
+
+
+def test_a_thousands_mark_is_never_taken_for_a_decimal_one(tmp_path):
+    head = "subject;path;spacing_z_um;days\n1.001;a;2,5;"
+    assert [read(tmp_path, head + days)[0].fields["days"] for days in ("1,095", "1\xa0095")] == [1.095, 1095]
+    with pytest.raises(UsageError, match=r"Row 2 of .*, days: '1\.095' could have"):
+        read(tmp_path, head + "1.095")
+    with pytest.raises(UsageError, match="cct: '1,535' could have"):
+        read(tmp_path, 'subject,path,cct\n1,a,"1,535"\n')
