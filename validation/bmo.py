@@ -18,10 +18,11 @@ from cohort_engine.measure import ShapeModel, measure_scan, measure_with_arrays
 from cohort_engine.schema.geometry import polygon_centroid, polygon_radius
 from cohort_engine.schema.variables import join_datasets, make_dataset
 from cohort_engine.segment import find_bmo, segment_layers
-from cohort_engine.simulate import Acquisition, draw_eye, scan_cube, scan_raster
+from cohort_engine.simulate import Acquisition, draw_eye, scan_cube, scan_raster, swell
 
 GROUPS = [("healthy", 0), ("glaucoma", 0), *(("papilledema", grade) for grade in range(1, 6))]
 RADIAL_UM, LINE_UM = (5.7, 0, 3.87), (11.7, 0, 2.6)
+SWELLINGS_UM, DOME_RADIUS_MM = (300, 600), 1.6
 MEMBRANE_LABELS, EPITHELIUM_LABEL, DISC_LABEL = (2, 3, 6, 7, 8), 204, 255
 
 
@@ -63,6 +64,16 @@ def radials(options):
     row = measure_scan(join_datasets([*scan, bmo]))
     print("   ", {name: row[name] and round(row[name], 2) for name in ("bmo_area_mm2", "bmo_mrw_um", "bmo_mra_mm2")})
 
+    row_um, layers = RADIAL_UM[2], scan[1]
+    for height_um in SWELLINGS_UM:
+        headroom = round(height_um / row_um)
+        taller = np.concatenate([np.resize(image[:, :30, 300:460], (24, headroom, image.shape[2])), image], axis=1)
+        ilm = layers["ilm"].fillna(0).values + headroom * row_um
+        fibres = ilm + (layers["rnfl_bottom"] - layers["ilm"]).fillna(80).values
+        swollen, _ = swell(taller, row_um, ilm, fibres, height_um * np.exp(-((np.hypot(x, y) / DOME_RADIUS_MM) ** 3)))
+        bmo = find_bmo(*segmented(swollen, "radial", RADIAL_UM, positions=(x, y)))
+        report(f"real radials, swollen by {height_um} µm", end_errors_um(bmo, truth, RADIAL_UM[0]))
+
 
 def lines(options):
     errors, paths = [], sorted((options.data / "labelled-lines" / "images").iterdir())
@@ -72,7 +83,6 @@ def lines(options):
         bmo = find_bmo(*segmented(np.array(Image.open(path))[None], "line", LINE_UM))
         errors += [end_errors_um(bmo, truth, LINE_UM[0])] if bmo.sizes["bmo_point"] else []
     report(f"real lines ({len(errors)} of {len(paths)} found)", errors)
-    report("    without the worst line", sorted(errors, key=lambda pair: abs(pair).max())[:-1])
 
 
 def simulated(eye, scanner, pattern, seed, side):
