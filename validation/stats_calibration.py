@@ -10,9 +10,11 @@ from scipy import ndimage, stats
 
 from cohort_engine.stats.contrasts import compare_groups, correct
 from cohort_engine.stats.discriminant import cross_validate
-from cohort_engine.stats.intervals import correlation
+from cohort_engine.stats.intervals import area_under_curve, correlation, proportion
 from cohort_engine.stats.mixed import fit_trend
 from cohort_engine.stats.subjects import assign_folds
+
+EXCHANGEABLE = ("plain", "masked and adjusted", "some subjects in both groups")
 
 
 def twins(rng, n_subjects=26, n_vertices=200):
@@ -35,6 +37,9 @@ def null_discoveries(seed, design="plain"):
     if design == "masked and adjusted":
         covariates = (rng.normal(size=26)[subjects] + labels)[:, None]
         maps = np.where(rng.random(maps.shape) < 0.2, np.nan, maps + covariates)
+    if design == "a small group with twice the spread":
+        labels = subjects < 8
+        maps[labels] *= 2
     if design == "some subjects in both groups":
         labels[:14] = np.tile([0, 1], 7)
     tests = compare_groups(
@@ -65,6 +70,17 @@ def correlation_covers(seed):
     return interval.low < 0 < interval.high
 
 
+def performance_covers(seed, n_subjects=15, separation=2.0):
+    """Whether the intervals of accuracy and of the AUC hold their true values."""
+    rng, subjects = np.random.default_rng(seed), np.repeat(np.arange(2 * n_subjects), 2)
+    positive = subjects < n_subjects
+    scores = 0.8 * rng.normal(size=2 * n_subjects)[subjects] + 0.6 * rng.normal(size=len(subjects))
+    scores += separation * (positive - 0.5)
+    found = proportion((scores > 0) == positive, subjects), area_under_curve(scores, positive, subjects)
+    truths = stats.norm.cdf([separation / 2, separation / 2**0.5])
+    return [interval.low <= truth <= interval.high for interval, truth in zip(found, truths, strict=True)]
+
+
 def main():
     def over(count, function, *arguments):
         return np.array([function(seed, *arguments) for seed in range(count)])
@@ -73,15 +89,16 @@ def main():
     print(f"Accuracy, 200 seeds: {accuracy.mean():.1%} ± {stats.sem(accuracy):.1%}", end="; ")
     print(f"by eye, 50 seeds: {over(50, null_accuracy, True).mean():.1%}")
     checks = [0.45 < accuracy.mean() < 0.53]
-    for design in ("plain", "masked and adjusted", "some subjects in both groups", "by eye"):
-        bonferroni, fdr, permutation = over(1000, null_discoveries, design).mean(axis=0)
-        print(f"1,000 seeds, {design}: Bonferroni {bonferroni:.1%}, FDR {fdr:.1%}, permutation {permutation:.1%}")
-        checks += [bonferroni < 0.065 and 0.035 < permutation < 0.065] * (design != "by eye")
+    for design in (*EXCHANGEABLE, "a small group with twice the spread", "by eye"):
+        bonferroni, fdr, permutation = over(2000, null_discoveries, design).mean(axis=0)
+        print(f"2,000 seeds, {design}: Bonferroni {bonferroni:.1%}, FDR {fdr:.1%}, permutation {permutation:.1%}")
+        checks += [bonferroni < 0.065 and 0.035 < permutation < 0.065] * (design in EXCHANGEABLE)
     for n_subjects in (24, 60, 126):
         coverage = over(500, trend_covers, n_subjects).mean(axis=0)
         print(f"Coverage by visit, 500 trials of {n_subjects} subjects: {', '.join(f'{c:.1%}' for c in coverage)}")
         checks.append(((coverage >= 0.93) & (coverage <= 0.97)).all())
     print(f"Coverage of Spearman's r, 500 seeds: {over(500, correlation_covers).mean():.1%}")
+    print("Coverage, 500 seeds: accuracy {:.1%}, AUC {:.1%}".format(*over(500, performance_covers).mean(axis=0)))
     return all(checks)
 
 

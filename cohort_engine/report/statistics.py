@@ -85,6 +85,8 @@ def sector_wheels(means: Mapping[str, NDArray], edges_mm: Sequence[float]) -> Fi
             ax.text(x, y, f"{value:.0f}", ha="center", va="center", size=7, color="k" if value > top / 2 else "w")
         ax.set(title=name, yticks=[], ylim=(0, radii[-1]), xticks=np.arange(4) * np.pi / 2, xticklabels=list("NSTI"))
         ax.grid(False)
+        ax.tick_params(pad=-3, labelcolor="0.4", labelsize=7)
+    figure.set_figheight(1.15 * figure.get_figheight())
     figure.colorbar(mesh, ax=axes, label="µm", shrink=0.8)
     figure.suptitle(f"Mean RNFL thickness, {edges_mm[0]} to {edges_mm[-1]} mm from the BMO")
     return figure

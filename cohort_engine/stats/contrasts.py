@@ -18,7 +18,7 @@ from cohort_engine.stats.subjects import codes_of, mean_by, ratio
 
 MOST_PERMUTATIONS = 100_000
 _FIRST, _SECOND, _PAIRED = range(3)
-_COLUMNS_AT_ONCE, _PERMUTATIONS_AT_ONCE = 512, 500
+_COLUMNS_AT_ONCE, _PERMUTATIONS_AT_ONCE = 256, 250
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,16 @@ class Units:
         require_separable(table[:, :1], table[:, 1:split])
         return cls(table[:, split:], table[:, 0], table[:, 1:split], stratum)
 
-    def relabellings(self, count: int, rng: np.random.Generator) -> NDArray:
-        """The effect, free of the covariates, then `count` copies shuffled among subjects and swapped within pairs."""
+    def relabellings(self, count: int, rng: np.random.Generator, *, shuffle: bool) -> NDArray:
+        """The effect, free of the covariates, then `count` copies with random signs.
+
+        With `shuffle`, only the pairs change sign, and the other subjects change places instead.
+        """
         free = self.effect - self.nuisance @ np.linalg.lstsq(self.nuisance, self.effect)[0]
         drawn = np.tile(free.astype(np.float32), (count + 1, 1))
-        n_alone = int((self.stratum != _PAIRED).sum())
-        rng.permuted(drawn[1:, :n_alone], axis=1, out=drawn[1:, :n_alone])
-        drawn[1:, n_alone:] *= rng.choice(np.array([-1, 1], np.float32), drawn[1:, n_alone:].shape)
+        shuffled, flipped = np.split(drawn[1:], [shuffle * (self.stratum != _PAIRED).sum()], axis=1)
+        rng.permuted(shuffled, axis=1, out=shuffled)
+        flipped *= 2 * rng.integers(2, size=flipped.shape, dtype=np.int8) - 1
         return drawn
 
 
@@ -95,26 +98,28 @@ def compare_groups(
 ) -> pd.DataFrame:
     """Second group less first, for each column of `values` `(row, column)`. NaN is masked.
 
-    `p_permutation` is corrected over the columns by the largest pooled |t|. A column is tested only if
-    `least_share` of each group has it.
+    `p_permutation` is corrected over the columns by the largest |t|. Shuffling subjects is exact for groups of
+    one distribution, and flipping their signs is better for unequal spreads, so it is the larger p of the two.
+    `equal_variance` only shuffles. A column is tested only if `least_share` of each group has it.
     """
     if not 0 <= permutations <= MOST_PERMUTATIONS:
         raise UsageError(f"Ask for 0 to {MOST_PERMUTATIONS:,} permutations, not {permutations:,}.")
     units = Units.of(np.asarray(values, float), np.asarray(in_second, int), subjects, covariates)
-    drawn = units.relabellings(permutations, np.random.default_rng(seed))
+    rng, shuffles = np.random.default_rng(seed), (True,) if equal_variance else (True, False)
+    drawn = np.vstack([units.relabellings(permutations, rng, shuffle=shuffle) for shuffle in shuffles])
     parts, largest = [], np.zeros(len(drawn))
     for start in range(0, units.values.shape[1], _COLUMNS_AT_ONCE):
         block = _Block.of(units.values[:, start : start + _COLUMNS_AT_ONCE].T, units.nuisance)
         part = _t_tests(block, units, equal_variance, least_share)
-        tested = part["p"].notna().to_numpy()
-        part["observed"], block_largest = _permuted_t2(block, drawn, tested)
+        part["observed"], block_largest = _permuted_t2(block, drawn, part["p"].notna().to_numpy(), equal_variance)
         largest = np.maximum(largest, block_largest)
         parts.append(part)
     tests = pd.concat(parts, ignore_index=True)
     # The slack makes a relabelling that ties with the true one count, despite rounding.
-    smaller = np.searchsorted(np.sort(largest), tests.pop("observed") * (1 - 1e-4))
-    tests["p_permutation"] = np.where(tests["p"].notna() & (permutations > 0), 1 - smaller / len(largest), np.nan)
-    return tests
+    observed = tests.pop("observed") * (1 - 1e-4)
+    smaller = np.min([np.searchsorted(np.sort(null), observed) for null in np.split(largest, len(shuffles))], axis=0)
+    corrected = (permutations + 1 - smaller) / (permutations + 1)
+    return tests.assign(p_permutation=np.where(tests["p"].notna() & (permutations > 0), corrected, np.nan))
 
 
 def correct(tests: pd.DataFrame, n_contrasts: int = 1) -> pd.DataFrame:
@@ -159,21 +164,30 @@ def _t_tests(block: _Block, units: Units, equal_variance: bool, least_share: flo
     return pd.DataFrame({"n_subjects": counts.sum(axis=1).astype(int), **tests})
 
 
-def _permuted_t2(block: _Block, drawn: NDArray, tested: NDArray) -> tuple[NDArray, NDArray]:
-    """Pooled t² of each column under the true labels, and the largest under each relabelling."""
+def _permuted_t2(block: _Block, drawn: NDArray, tested: NDArray, equal_variance: bool) -> tuple[NDArray, NDArray]:
+    """t² of each column under the true labels, and the largest under each relabelling."""
     length = np.linalg.norm(block.residuals, axis=1) * tested
     directions = ratio(block.residuals, length[:, None], 0).T.astype(np.float32)
     known, freedom = block.known.T.astype(np.float32), np.maximum(block.freedom, 0).astype(np.float32)
-    terms = np.ascontiguousarray(block.basis.T, np.float32)
+    terms, counts = np.ascontiguousarray(block.basis.T, np.float32), np.maximum(known.sum(axis=0), 1)
+
+    def by_column(by_pattern: NDArray) -> NDArray:
+        return by_pattern if by_pattern.shape[1] == 1 else by_pattern.take(block.pattern, axis=1)
+
     observed, largest = np.zeros(0), []
     for start in range(0, len(drawn), _PERMUTATIONS_AT_ONCE):
         effects = drawn[start : start + _PERMUTATIONS_AT_ONCE]
-        spread = effects**2 @ known
-        least = 1e-5 * spread + 1e-12
-        for term in terms:
-            spread -= (effects @ term) ** 2
-        explained = (effects @ directions) ** 2
-        t2 = freedom * explained / np.maximum(spread[:, block.pattern] - explained, least[:, block.pattern])
+        squares, products = effects**2, effects @ directions
+        whole = squares @ known + 1e-12
+        spread = whole - sum((effects @ term) ** 2 for term in terms)
+        explained, least = products**2, by_column(1e-5 * whole)
+        t2 = freedom * explained / np.maximum(by_column(spread) - explained, least)
+        if not equal_variance:
+            # The pooled variance over the sandwich one. Without it, a small, noisy group would look different.
+            slope = products / by_column(whole)
+            crossed = 2 * (squares * effects) @ directions - slope * by_column(squares**2 @ known)
+            sandwich = (squares @ directions**2 - slope * crossed) * counts[block.pattern]
+            t2 *= np.maximum(by_column(whole) - explained, least) / np.maximum(sandwich, least)
         observed = observed if start else t2[0].astype(float)
         largest.append(t2.max(axis=1))
     return observed, np.concatenate(largest)

@@ -21,17 +21,13 @@ class Interval(NamedTuple):
 UNKNOWN = Interval(np.nan, np.nan, np.nan)
 
 
-def mean_error(values: NDArray, subjects: NDArray) -> float:
-    """The standard error of the mean of rows, clustered by subject."""
-    return float(np.sqrt(_variance_of_sum((values - values.mean()) / len(values), subjects)))
-
-
 def proportion(hits: NDArray, subjects: NDArray) -> Interval:
     """Clopper and Pearson's interval at the effective sample size (Korn and Graubard)."""
     if not len(hits):
         return UNKNOWN
-    hits = hits.astype(float)
-    return _share(hits.mean(), mean_error(hits, subjects) ** 2, len(np.unique(subjects)), len(hits))
+    share, n_subjects = hits.mean(), len(np.unique(subjects))
+    variance = _variance_of_sum((hits - share) / len(hits), subjects) * (n_subjects - 1) / n_subjects
+    return _share(share, min(share * (1 - share) / variance, len(hits)) if variance > 1e-20 else n_subjects, 0)
 
 
 def area_under_curve(scores: NDArray, positive: NDArray, subjects: NDArray) -> Interval:
@@ -45,8 +41,10 @@ def area_under_curve(scores: NDArray, positive: NDArray, subjects: NDArray) -> I
     placement = np.where(positive, beaten / n_negative, 1 - beaten / n_positive)
     area = placement[positive].mean()
     variance = _variance_of_sum((placement - area) / np.where(positive, n_positive, n_negative), subjects)
-    fewest = min(len(np.unique(subjects[side])) for side in (positive, ~positive))
-    return _share(area, variance, fewest, n_positive * n_negative)
+    # Near 1, few subjects overlap and that variance is too small, so Hanley and McNeil's model sets a floor.
+    first, second = (len(np.unique(subjects[side])) for side in (positive, ~positive))
+    size = first * second / (1 + ((first + second) / 2 - 1) * ((1 - area) / (2 - area) + area / (1 + area)))
+    return _share(area, min(size, area * (1 - area) / variance) if variance > 1e-20 else size, 0.5)
 
 
 def correlation(x: NDArray, y: NDArray, subjects: NDArray, method: str) -> tuple[Interval, float]:
@@ -120,12 +118,15 @@ def _variance_of_sum(terms: NDArray, subjects: NDArray) -> float:
     return float(ratio(len(sums) * (sums**2).sum(), len(sums) - 1))
 
 
-def _share(share: float, variance: float, n_subjects: int, most: int) -> Interval:
-    size = min(share * (1 - share) / variance * n_subjects / (n_subjects - 1 or 1), most) if variance > 1e-20 else 0
-    size = size or n_subjects
+def _share(share: float, size: float, prior: float) -> Interval:
+    """A `prior` of 0 gives Clopper and Pearson's interval, and 0.5 gives Jeffreys's."""
     hits, misses = share * size, (1 - share) * size
-    low = special.betaincinv(hits, misses + 1, 0.025) if hits > 0 else 0.0
-    return Interval(float(share), float(low), float(special.betaincinv(hits + 1, misses, 0.975)) if misses > 0 else 1.0)
+    low = special.betaincinv(hits + prior, misses + 1 - prior, 0.025) if hits > 0 else 0.0
+    return Interval(
+        float(share),
+        float(low),
+        float(special.betaincinv(hits + 1 - prior, misses + prior, 0.975)) if misses > 0 else 1.0,
+    )
 
 
 def _resampled_sums(parts: NDArray, subjects: NDArray, seed: int) -> NDArray:

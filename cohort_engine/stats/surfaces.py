@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cohort_engine.fshape.deformation import kernel_matrix
-from cohort_engine.fshape.shape import FShape, face_areas, share_among_corners
 from cohort_engine.stats.subjects import ratio
+
+# `fshape` loads Numba, which an analysis of columns should not wait for.
+if TYPE_CHECKING:
+    from cohort_engine.fshape import FShape
 
 SECTOR_EDGES_MM = (0.25, 0.5, 1.0, 1.25)  # From the BMO.
 _DIRECTIONS = ("N", "NS", "S", "TS", "T", "TI", "I", "NI")
@@ -23,12 +26,14 @@ class Metrics:
     Residuals are `(row, vertex)`, and momenta `(row, 3 * control)`, at the vertices `controls`.
     """
 
-    template: FShape
+    template: "FShape"
     scales_mm: tuple[float, ...]
     controls: NDArray
 
     @cached_property
     def areas(self) -> NDArray:
+        from cohort_engine.fshape.shape import face_areas, share_among_corners
+
         vertices, faces = self.template.vertices, self.template.faces
         return share_among_corners(faces, face_areas(vertices, faces), len(vertices))
 
@@ -39,6 +44,8 @@ class Metrics:
 
     def velocities(self, momenta: NDArray, at: NDArray | slice = slice(None)) -> NDArray:
         """The fields that momenta generate, `(row, vertex, 3)`."""
+        from cohort_engine.fshape.deformation import kernel_matrix
+
         vertices = self.template.vertices
         kernel = kernel_matrix(vertices[self.controls], vertices[at], self.scales_mm)
         return np.tensordot(momenta.reshape(len(momenta), -1, 3), kernel, (1, 0)).swapaxes(1, 2)

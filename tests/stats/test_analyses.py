@@ -89,7 +89,7 @@ def test_sectors_and_z_scores(atlas_folder):
     stats = open_stats(atlas_folder)
     sectors = stats.compare("group", on="sectors").table("comparisons").set_index("measure")["estimate"]
     assert sectors["sector_I2_um"] == pytest.approx(-40, abs=3) and abs(sectors["sector_S2_um"]) < 3
-    result = stats.normative("\"group\" = 'healthy'", components=2)
+    result = stats.normative("group in ('healthy', 'no group')", components=2)
     z = result.table("z_scores").pivot(index="scan_id", columns="vertex", values="z").to_numpy()
     assert z[1::2, THINNED].mean() < -7 and abs(z[::2, THINNED].mean()) < 0.5 and np.isnan(z[0, 79])
     assert result.table("components")["share"][0] > 0.6
@@ -150,6 +150,15 @@ def test_trend_recovers_the_effect_in_visit_order(folder):
     assert ((found["low"] < [-1, -2]) & (found["high"] > [-1, -2]) & (found["high"] < 0)).all()
     last = stats.trend("onh_volume_mm3", where="visit = 'week12'").table("trend")
     assert last["estimate"].tolist() == pytest.approx([found["estimate"][1]], abs=0.1)
+
+
+def test_trend_adjusts_for_the_device_of_the_baseline_too(folder):
+    rows = trial()
+    options = {"columns": "prnfl_um", "covariates": "device"}
+    rows["device"] = np.where(rows["is_baseline"] & (rows["age"] > 50) & (rows["arm"] == "drug"), "old", "new")
+    plain = write_store(folder, rows).trend(**options).table("trend")["estimate"]
+    rows["prnfl_um"] += 15 * (rows["device"] == "old")
+    assert write_store(folder, rows).trend(**options).table("trend")["estimate"].tolist() == pytest.approx(plain, abs=1)
 
 
 @pytest.mark.parametrize("method", ["forest", "knn"])

@@ -52,6 +52,9 @@ def run(study: Study, options: Compare) -> None:
     study.add("group_means", means)
     study.note(f"{'Pooled' if options.equal_variance else 'Welch'} t-tests of subjects' means, against {groups[0]}.")
 
+    if options.unit == "subject" and study.rows.groupby(" group")["visit"].nunique().max() > 1:
+        study.note("Each subject's visits are averaged. For one visit use --where; for change, `stats trend`.")
+
     if inputs.is_on_atlas:
         _describe_maps(study, inputs, tests, means)
         return

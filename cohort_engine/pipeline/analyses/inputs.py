@@ -4,19 +4,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from cohort_engine.engine.driver import task_key
-from cohort_engine.fshape.shape import FShape
 from cohort_engine.pipeline.analyses.study import Study
 from cohort_engine.schema.errors import CohortError, UsageError
 from cohort_engine.stats.discriminant import Factored, Gram
 from cohort_engine.stats.surfaces import SECTORS, Metrics, masked, sector_means
 from cohort_engine.store import Record, Results
+
+if TYPE_CHECKING:
+    from cohort_engine.fshape import FShape
 
 THICKNESS = "rnfl_thickness_um"
 _SPACES = {"both": ("residuals", "momenta"), "residuals": ("residuals",), "momenta": ("momenta",)}
@@ -56,7 +58,9 @@ class Inputs:
         return models[0][1]
 
     @cached_property
-    def template(self) -> FShape:
+    def template(self) -> "FShape":
+        from cohort_engine.fshape import FShape
+
         arrays = self.study.reader.store.results.load(self.model)
         return FShape(arrays["vertices"], arrays["faces"], arrays["signal"])
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import special
 
 from cohort_engine.pipeline.analyses.frozen import freeze
 from cohort_engine.pipeline.analyses.inputs import Inputs
@@ -16,6 +17,7 @@ from cohort_engine.stats.subjects import ratio
 
 _LIMIT = 1.96
 _MAPS_IN_A_ROW = 4
+_MOST_SCORES = 30_000_000
 
 
 def run(study: Study, options: Normative) -> None:
@@ -33,6 +35,8 @@ def run(study: Study, options: Normative) -> None:
     if np.isnan(scores[is_reference]).all():
         raise UsageError(f"{count} reference subjects are too few, or too alike. Widen the group, or drop a covariate.")
     study.note(f"The reference is {count} subjects where {options.reference}. None is scored against itself.")
+    by_chance = 2 * special.stdtr(count - 1 - covariates.shape[1], -_LIMIT / np.sqrt(1 + 1 / count))
+    study.note(f"With a reference of that size, about {by_chance:.0%} of normal values lie beyond z = ±{_LIMIT}.")
     for name in (name for name, code in coding.items() if "scale" in code):
         low, high = study.rows[name][is_reference].agg(["min", "max"])
         if beyond := int((~study.rows[name].between(low, high)).sum()):
@@ -45,6 +49,8 @@ def run(study: Study, options: Normative) -> None:
 
 def describe_scores(inputs: Inputs, kept: NDArray, scores: NDArray, is_reference: NDArray) -> None:
     study, names, scores = inputs.study, inputs.measured()[1], scores[kept]
+    if scores.size > _MOST_SCORES:
+        raise UsageError(f"{scores.size:,} z-scores are more than the limit of {_MOST_SCORES:,}. Filter to one visit.")
     scan_ids, groups = study.rows["scan_id"].to_numpy(), np.where(is_reference, "reference", "other")
     long = names.astype({"measure": "category"}).take(np.tile(names.index, len(scores)))
     study.add("z_scores", long.assign(scan_id=pd.Categorical(scan_ids).repeat(len(names)), z=scores.ravel()))

@@ -1,5 +1,6 @@
 """One analysis in progress: which rows count and why, and the results so far."""
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Self
@@ -259,7 +260,7 @@ class Study:
         )
         # A line's end closes any comment in a user's condition.
         tests = "".join(
-            f", coalesce(({condition}\n), false)::boolean as {_quoted(' ' + name)}"
+            f", coalesce(({_quote_group(condition)}\n), false)::boolean as {_quoted(' ' + name)}"
             for name, condition in {"chosen": self.options.where or "true", **flags}.items()
         )
         baselines = 'or is_baseline and (subject, eye) in (select (subject, eye) from tested where " chosen")'
@@ -284,6 +285,12 @@ class Study:
 def _condition(column: pd.Series) -> pd.Series:
     """Circles that differ by rounding are the same circle."""
     return as_labels(column.round(2) if column.dtype.kind == "f" else column)
+
+
+def _quote_group(condition: str) -> str:
+    """`group` is the likeliest name for a column, but SQL reserves it."""
+    pattern = r"""('[^']*'|"[^"]*")|\bgroup\b(?!\s+by\b)"""
+    return re.sub(pattern, lambda found: found[1] or '"group"', condition, flags=re.IGNORECASE)
 
 
 def _quoted(name: str) -> str:

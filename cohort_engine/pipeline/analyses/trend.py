@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 
 from cohort_engine.pipeline.analyses.options import Trend
-from cohort_engine.pipeline.analyses.study import Study, counts_of
+from cohort_engine.pipeline.analyses.study import CONDITIONS, Study, counts_of
 from cohort_engine.report import statistics as figures
 from cohort_engine.schema.errors import UsageError
+from cohort_engine.stats.covariates import encode
 from cohort_engine.stats.mixed import fit_trend
 
 _EYE = ["subject", "eye"]
@@ -32,7 +33,17 @@ def run(study: Study, options: Trend) -> None:
     study.exclude(study.rows["visit_number"] < _at_baseline(study.rows, "visit_number"), "before baseline")
     study.exclude(study.rows.groupby(_EYE)["is_baseline"].transform("all"), "no usable follow-up")
     study.refuse_mixing()
-    rows, subjects, codes, (_, covariates) = study.rows, study.subjects, study.group_codes(arms, 2), study.adjustment()
+    rows, subjects, codes, (coding, covariates) = (
+        study.rows,
+        study.subjects,
+        study.group_codes(arms, 2),
+        study.adjustment(),
+    )
+
+    # Where an eye changes device, its baseline has the old one's offset, and its later visits have the new one's.
+    if conditions := {name: code for name, code in coding.items() if name in CONDITIONS}:
+        baseline_rows = _at_baseline(rows.assign(**{" row": np.arange(len(rows))}), " row").to_numpy(int)
+        covariates = np.hstack([covariates, encode(rows, conditions)[baseline_rows]])
 
     for measure in options.columns:
         values, baselines = rows[measure].to_numpy(), _at_baseline(rows, measure).to_numpy()
