@@ -40,8 +40,7 @@ Folds = Annotated[int | None, _option("Folds of subjects. By default 10, or one 
 
 
 def _stats(store: Path, at: str | None) -> Any:
-    cohort: Any = cohort_engine.Cohort.open(store, at=at)
-    return cohort.stats
+    return cohort_engine.Cohort.open(store, at=at).stats
 
 
 def _print(analysis: object) -> None:

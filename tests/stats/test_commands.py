@@ -19,8 +19,7 @@ def test_each_command_has_its_analysiss_options(kind):
 
 
 @pytest.mark.filterwarnings("ignore:Glyph")
-def test_an_analysis_is_run_listed_and_shown_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(commands, "_stats", open_stats)
+def test_an_analysis_is_run_listed_and_shown_again(tmp_path):
     number = np.arange(12)
     rows = {"subject": [f"S{n}" for n in number], "eye": "OD", "a": number**2, "b": number % 5}
     write_store(tmp_path, rows | {"site": np.array(["$x^{$", "\x1b[2J"])[number % 2]})
