@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import date
+from functools import cache
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -62,6 +63,8 @@ def list_series(path: Path) -> list[Series]:
         side, *taken = field(b"@CAPTURE_INFO_02", "<B105x3H") or (None, 0, 0, 0)
         patient, birth = field(b"@PATIENT_INFO_02", "<32s73x6s") or (b"", b"")
 
+    load = cache(load)
+
     def surfaces() -> dict[str, NDArray]:
         found = {}
         with path.open("rb") as stream:
@@ -69,10 +72,11 @@ def list_series(path: Path) -> list[Series]:
                 name = _CONTOURS.get(label.partition(b"\0")[0])
                 if name and kind == 0 and (n_bscans, n_ascans) == (shape[0], shape[2]):
                     stream.seek(chunk.start + 34)
-                    # Heights count up from the bottom, and B-scans run the other way.
-                    height = read_array(stream, (n_bscans, n_ascans), "<u2")[::-1].astype(float)
+                    height = read_array(stream, (n_bscans, n_ascans), "<u2").astype(float)  # Up from the bottom.
                     found[name] = np.where((height > 0) & (height <= shape[1]), shape[1] - height, np.nan)
-        return found
+        # Contours are said to run against the pictures' order, but one real file suggests not, so the image decides.
+        with_pictures, against = (sum(_contrast(load(), rows[::step]) for rows in found.values()) for step in (1, -1))
+        return found if with_pictures > 1.2 * against else {name: rows[::-1] for name, rows in found.items()}
 
     day, patient = None, patient.partition(b"\0")[0]
     with suppress(ValueError):
@@ -94,6 +98,14 @@ def list_series(path: Path) -> list[Series]:
         day=day,
     )
     return [series]
+
+
+def _contrast(image: NDArray, rows: NDArray) -> float:
+    """The mean step in brightness across a surface."""
+    bscan, ascan = np.nonzero((rows >= 2) & (rows < image.shape[1] - 2))
+    row = rows[bscan, ascan].astype(int)
+    steps = image[bscan, row + 1, ascan].astype(float) - image[bscan, row - 2, ascan]
+    return abs(float(steps.sum())) / max(len(steps), 1)
 
 
 def _chunks(stream: BinaryIO, file_size: int) -> dict[bytes, list[_Chunk]]:

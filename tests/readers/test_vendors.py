@@ -187,7 +187,7 @@ def test_an_xml_export_needs_all_its_pictures(tmp_path):
 
 def test_topcon_order_contours_and_counts(tmp_path):
     rows = 10 + np.arange(8)[:, None] + np.zeros(48)
-    path = writers.topcon(tmp_path / "a.fda", IMAGE, contours={b"MULTILAYERS_1": rows})
+    path = writers.topcon(tmp_path / "a.fda", IMAGE * 0, contours={b"MULTILAYERS_1": rows})
     assert read_scan(path).bscan_order_status == "unverified"
     scan = read_scan(path, {"surfaces": "device", "bscan_order": "inferior_first"})
     np.testing.assert_array_equal(scan.given_ilm, 20 * rows[::-1])
@@ -312,3 +312,11 @@ def test_linear_intensities_are_brought_to_the_display_scale(tmp_path):
     assert read_scan(tmp_path / "a.npy", BARE | {"intensity": "display"}).intensity_transform.startswith(
         "linear stretch"
     )
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_topcon_contours_are_matched_to_their_own_bscans(tmp_path, step):
+    rows = 10 + 4 * np.arange(8)[:, None] + np.zeros(48)
+    image = np.where(np.arange(64)[:, None] >= rows[:, None], 200, 20).astype(np.uint8)
+    path = writers.topcon(tmp_path / "a.fda", image, contours={b"MULTILAYERS_1": rows[::step]})
+    np.testing.assert_array_equal(read_scan(path, {"surfaces": "device"}).given_ilm, 20 * rows)
