@@ -40,7 +40,7 @@ _SURFACE_LIMITS = (
     Limit("qc_rnfl_unsupported_fraction", 0.4, inf, "{:.0%} of the RNFL's lower edge has no edge in the image"),
     Limit("qc_broken_fraction", 0.05, inf, "a surface may leap between layers: {:.0%} of the retina is near a step"),
     Limit("qc_axial_jump_um", 150, inf, "motion: the eye jumped {:.0f} µm in depth between two B-scans"),
-    Limit("qc_saccade_um", 90, inf, "motion: the vessels break sideways by {:.0f} µm between two B-scans"),
+    Limit("qc_saccade_um", 90, inf, "motion: the image breaks sideways by {:.0f} µm between two B-scans"),
     Limit("ilm_recovered_height_um", 120, inf, "the ILM is cut off, and was interpolated {:.0f} µm above the window"),
     *(
         Limit(
@@ -120,7 +120,7 @@ def _disc_concerns(scan: xr.Dataset, measures: Mapping[str, Any]) -> Iterator[Co
     off_centre = float(np.hypot(scan["bmo_x_mm"].mean(), scan["bmo_y_mm"].mean()))
     if off_centre > 0.75:
         yield ("review", f"the disc is {off_centre:.1f} mm from the scan's centre, which changes the ONH volume")
-    if (measures["ptrt_um"] or 0) > 900:
+    if (measures["ptrt_um"] or 0) > 1100:
         yield "review", "swelling this severe hides the BMO in shadow"
     if measures["onh_coverage"] < 0.95:
         yield "review", f"only {measures['onh_coverage']:.0%} of the 6 x 6 mm was measured"

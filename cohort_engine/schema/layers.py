@@ -37,7 +37,7 @@ FIGURES = {
     "qc_rnfl_unsupported_fraction": "The same for the RNFL's lower edge.",
     "qc_broken_fraction": "Share of the A-scans within 0.3 mm of a step in the retina's thickness.",
     "qc_axial_jump_um": "A cube's largest axial movement from one B-scan to the next. It is corrected.",
-    "qc_saccade_um": "A cube's largest sideways break in the vessels' shadows. It is not corrected.",
+    "qc_saccade_um": "A cube's largest sideways break from one B-scan to the next. It is not corrected.",
     "ilm_recovered_fraction": "Share of the A-scans whose ILM was cut off by the window, and is interpolated.",
     "ilm_recovered_height_um": "How far the interpolated ILM rises above the window.",
     **{

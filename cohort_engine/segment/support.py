@@ -29,7 +29,7 @@ def surface_figures(volume: Volume, surfaces: Surfaces, from_disc_um: NDArray) -
 
 
 def motion_figures(volume: Volume, membrane_um: NDArray, shift_um: NDArray, layered: NDArray) -> dict[str, float]:
-    if not volume.grid.is_cube or len(shift_um) < 2:
+    if not volume.grid.is_cube or len(shift_um) < 4:
         return {}
     return {
         "qc_axial_jump_um": float(np.abs(np.diff(shift_um)).max()),
@@ -56,22 +56,22 @@ def _broken_share(grid: Grid, thickness_um: NDArray) -> float:
 
 
 def _largest_saccade_um(volume: Volume, membrane_um: NDArray, layered: NDArray) -> float:
-    """The widest sideways break in the vessels' shadows from one B-scan to the next."""
-    band = volume.band(membrane_um, (-30, -30), step_um=60, pitch_um=1)
-    grid, light = band.grid, band.values[..., 0]
+    """The widest sideways break, from one B-scan to the next, in the pattern of the choroid and the shadows on it."""
+    band = volume.band(membrane_um, (-20, 120), step_um=28, pitch_um=1)
+    grid, n_ascans = band.grid, band.values.shape[1]
     along = Grid(grid.native_shape, (np.inf, grid.spacing_um[1]))
-    shadows = np.minimum(along.blur(light, 20) - along.blur(light, 200), 0) * layered
-    shadows -= shadows.mean(axis=1, keepdims=True)
-    shadows /= np.sqrt((shadows**2).sum(axis=1, keepdims=True)) + 1e-6
-    reach = min(round(_WIDEST_SACCADE_UM / grid.spacing_um[1]), light.shape[1] - 1)
-    size = fft.next_fast_len(light.shape[1] + reach, real=True)
-    spectra = fft.rfft(shadows, size)
-    match = np.roll(fft.irfft(spectra[1:] * spectra[:-1].conj(), size), reach, axis=1)[:, : 2 * reach + 1].round(3)
+    pattern = (along.blur(band.values, 15) - along.blur(band.values, 150)) * layered[..., None]
+    # The cap keeps one dark vessel that runs along the B-scans from passing for a break.
+    pattern = np.clip(pattern, -pattern.std(), pattern.std())
+    pattern /= np.sqrt((pattern**2).sum(axis=(1, 2), keepdims=True)) + 1e-6
+    reach = min(round(_WIDEST_SACCADE_UM / grid.spacing_um[1]), n_ascans - 1)
+    size = fft.next_fast_len(n_ascans + reach, real=True)
+    spectra = fft.rfft(pattern, size, axis=1)
+    match = fft.irfft((spectra[1:] * spectra[:-1].conj()).sum(axis=-1), size)
+    match = np.roll(match, reach, axis=1)[:, : 2 * reach + 1].round(3)
     lag_um = np.abs(np.arange(-reach, reach + 1)) * grid.spacing_um[1]
-    # A slanting vessel also moves sideways, by about the gap between the B-scans.
-    in_place = match[:, lag_um <= 2 * grid.spacing_um[0]].max(axis=1)
-    is_break = (match.max(axis=1) > 0.45) & (match.max(axis=1) > in_place + 0.4)
-    return float((lag_um[match.argmax(axis=1)] * is_break).max())
+    gain = match.max(axis=1) - match[:, lag_um <= grid.spacing_um[0]].max(axis=1)
+    return float((lag_um[match.argmax(axis=1)] * (gain > 0.2) * (match.max(axis=1) > 0.25)).max())
 
 
 def _median(values: NDArray) -> float:
