@@ -12,6 +12,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from segmentation import thesis
+
 from cohort_engine.engine import worker
 from cohort_engine.pipeline.stages import bmo, ingest, measure, segment
 from cohort_engine.readers.scan import read_scan
@@ -59,10 +61,8 @@ def main():
     print(f"file to feature row: {ours:.2f} s a pair; {IIHTT_CUBES * ours / 120:.0f} min for {IIHTT_CUBES} on 2 cores")
     print("wall time before commits:", ", ".join(f"{name} {s / len(timed):.2f} s" for name, s in stages.items()))
     if not options.no_peer:
-        from segmentation import thesis_recipe
-
         started = time.process_time()
-        thesis_recipe(cube)
+        thesis(cube["image"].to_numpy())
         peer = time.process_time() - started
         print(f"the thesis's recipe, layers alone: {peer:.1f} s, {peer / ours:.1f} times as long")
 
