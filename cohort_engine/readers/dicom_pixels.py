@@ -55,7 +55,9 @@ def read_frames(path: Path, header: Dataset, shape: tuple[int, int, int], *, is_
         decoder = get_decoder(syntax)
     except NotImplementedError:
         decoder = None
-    if decoder is None or not decoder.is_available:
+    # pydicom does not know that Pillow decodes lossless JPEG of 8 bits.
+    is_for_pillow = syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1) and header.BitsAllocated == 8
+    if decoder is None or not (decoder.is_available or is_for_pillow):
         raise ScanError("The DICOM file's compression cannot be decoded. Export it uncompressed, or as JPEG 2000.")
 
     if not syntax.is_compressed:
@@ -76,7 +78,10 @@ def read_frames(path: Path, header: Dataset, shape: tuple[int, int, int], *, is_
         for number, frame in enumerate(frames, 1):
             with parsing(f"Frame {number} of {shape[0]}"):
                 _check_frame(frame, syntax, shape)
-                bscans.append(decoder.as_array(encapsulate([frame]), **one_frame)[0])
+                if is_for_pillow:
+                    bscans.append(np.asarray(Image.open(BytesIO(frame), formats=("JPEG",))))
+                else:
+                    bscans.append(decoder.as_array(encapsulate([frame]), **one_frame)[0])
         image = np.stack(bscans)
     is_inverted = header.get("PhotometricInterpretation") == "MONOCHROME1"
     return (2**header.BitsStored - 1) - image if is_inverted else image

@@ -15,6 +15,7 @@ from cohort_engine.readers.layout import Layout, lay_out
 from cohort_engine.readers.positions import read_points
 from cohort_engine.readers.raw import AXES, Series
 from cohort_engine.readers.series import choose, scans_in
+from cohort_engine.readers.source import require_side_file, side_files
 from cohort_engine.readers.surfaces import given_surfaces
 from cohort_engine.schema.errors import ScanError
 from cohort_engine.schema.variables import make_dataset
@@ -56,6 +57,20 @@ def read_scan(path: str | Path, fields: Mapping[str, Any] | None = None) -> xr.D
         "surfaces_source": surfaces_source,
     }
     return make_dataset(arrays, **{name: value for name, value in attrs.items() if value is not None})
+
+
+def header_problem(path: str | Path, fields: Mapping[str, Any]) -> str | None:
+    """Why `read_scan` would fail, as far as headers can tell. It reads no pixels, so it suits a dry run."""
+    try:
+        for column, file in side_files(fields).items():
+            require_side_file(column, file)
+        found = require_format(Path(path))
+        with parsing(f"The {found.name} file"):
+            series = choose(scans_in(Path(path), found, fields), fields.get("series"))
+            lay_out(series, fields, _eye(series, fields))
+    except ScanError as error:
+        return str(error)
+    return None
 
 
 def _eye(series: Series, fields: Mapping[str, Any]) -> str:

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from cohort_engine import ScanError
-from cohort_engine.readers.scan import read_scan
+from cohort_engine.readers.scan import header_problem, read_scan
 
 FIELDS = {"eye": "OD", "pattern": "cube", "spacing_x_um": 100, "spacing_y_um": 500, "spacing_z_um": 20}
 CUBE = "GOOD7_OS_Optic Disc Cube 200x200_3-4-2011_9-5-7_OD_sn0123_cube_z.img"
@@ -54,12 +54,14 @@ def test_a_cirrus_raster_needs_its_scale(tmp_path):
     ],
 )
 def test_wrong_files_name_the_cause(tmp_path, name, size, fields, message):
-    with pytest.raises(ScanError, match=message):
+    with pytest.raises(ScanError, match=message) as raised:
         read_scan(sparse_file(tmp_path / name, size), fields)
+    assert header_problem(tmp_path / name, fields) == str(raised.value)
 
 
 def test_eye_override_beats_the_file(tmp_path):
     assert read_scan(sparse_file(tmp_path / CUBE, 40_960_000), {"eye": "OS", "eye_override": "OS"}).eye == "OS"
+    assert header_problem(tmp_path / CUBE, {"eye_override": "OS"}) is None
 
 
 @pytest.mark.parametrize("suffix", [".png", ".TIF", ".bmp"])

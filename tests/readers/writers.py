@@ -129,6 +129,21 @@ def jpeg_2000(bscan):
     return content.getvalue()
 
 
+def lossless_jpeg(bscan):
+    """Each pixel is predicted from its left, and the size of each difference takes a code of four bits."""
+    values = bscan.astype(int)
+    differences = np.diff(values, prepend=np.r_[128, values[:-1, 0]][:, None]).ravel().tolist()
+    bits = ""
+    for difference in differences:
+        size = difference.bit_length()
+        bits += f"{size:04b}" + (f"{(difference - (difference < 0)) % 2**size:0{size}b}" if size else "")
+    bits += "1" * (-len(bits) % 8)
+    coded = int(bits, 2).to_bytes(len(bits) // 8).replace(b"\xff", b"\xff\0")
+    frame = b"\xff\xc3" + struct.pack(">HB2H4B", 11, 8, *bscan.shape, 1, 1, 0x11, 0)
+    codes = b"\xff\xc4" + struct.pack(">H4xB12x", 28, 9) + bytes(range(9))
+    return b"\xff\xd8" + frame + codes + b"\xff\xda" + struct.pack(">H6B", 8, 1, 1, 0, 1, 0, 0) + coded + b"\xff\xd9"
+
+
 def topcon(path, image, *, row_um=20.0, eye="OD", kind="FDA", mode=2, declared=None, contours=None):
     n_bscans, n_rows, n_ascans = image.shape
     if kind == "FDA":
@@ -288,6 +303,9 @@ def one_cube(name, folder, image, eye="OD"):
         "rle.dcm": (lambda: dicom(path, image, frames, eye=eye, syntax=uid.RLELossless), {}),
         "jls.dcm": (lambda: dicom(path, image, frames, eye=eye, syntax=uid.JPEGLSLossless), {}),
         "j2k.dcm": (lambda: dicom(path, image, frames, eye=eye, syntax=uid.JPEG2000Lossless, encode=jpeg_2000), {}),
+        "jpg.dcm": (lambda: dicom(path, image, frames, eye=eye, syntax=uid.JPEGLosslessSV1, encode=lossless_jpeg), {}),
+        "16.dcm": (lambda: dicom(path, image.astype("u2") * 257, frames, eye=eye), {}),
+        "2.nii": (lambda: nibabel.save(nibabel.Nifti2Image(image.T, np.eye(4)), path), bare),
         "a.nii": (lambda: nifti(path, image.T, steps_mm), {"eye": eye, "pattern": "cube"}),
         "a.nii.gz": (lambda: nifti(path, image.T), bare),
         "16.tif": (lambda: tifffile.imwrite(path, image.astype(">u2") * 257, photometric="minisblack"), bare),
@@ -306,6 +324,7 @@ def one_cube(name, folder, image, eye="OD"):
 CUBE_FILES = (
     *("a.vol", "a.e2e", "a.xml", "a.fda", "a.fds", "a.dcm", "rle.dcm", "jls.dcm", "j2k.dcm", "a.nii", "a.nii.gz"),
     *("16.tif", "lzw.tif", "a.mat", "plain.mat", "73.mat", "a.nc", "a.zarr", "a.npy"),
+    *("jpg.dcm", "16.dcm", "2.nii"),
 )
 
 
