@@ -72,8 +72,10 @@ def training_steps(plan: Plan, kind: ModelKind, among: Collection[str] | None = 
         if not plan.ledger.failure(step) and (record is None or kind.is_usable(record)):
             steps[scan.scan_id] = step
     if len(steps) < kind.fewest_eyes:
+        unordered = any(visit["visit_number"] is None for visit in visits)
+        advice = "; the visits have no order, so give `days` or the `visit_order` setting" * unordered
         raise CannotFit(
-            f"it needs usable baseline cubes of at least {kind.fewest_eyes} eyes, and there are {len(steps)}"
+            f"it needs usable baseline cubes of at least {kind.fewest_eyes} eyes, and there are {len(steps)}{advice}"
         )
     return dict(sorted(steps.items()))
 

@@ -36,7 +36,7 @@ def visit_rows(scans: Sequence[Row], visit_order: Sequence[str]) -> list[Row]:
     listed = {name: place for place, name in enumerate(visit_order)}
 
     def claim(row: Row) -> tuple:
-        name = row.get("visit")
+        name = str(row.get("visit"))
         return not _is_named_baseline(row), row["days"] != 0, listed.get(name, len(listed))
 
     for visits in by_eye.values():
