@@ -6,7 +6,7 @@ import xarray as xr
 # Nasal or temporal, distance from the disc in mm, and elevation in degrees: far enough out to escape swelling.
 _CELLS, _RANGES = (2, 10, 6), ((0, 1), (1.8, 2.8), (-30, 30))
 _LEAST_PAIRS = 12
-_MOST_EXCESS = 0.04  # Eyes give about -0.2, or -0.06 under the worst swelling.
+_MOST_EXCESS = 0.04  # Eyes give about -0.2, and the worst swelling brings that near 0.
 
 
 def contradicts_eye(scan: xr.Dataset) -> str | None:
