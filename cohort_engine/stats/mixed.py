@@ -96,6 +96,12 @@ def fit_trend(
     if present.sum() < len(values):
         raise UsageError("An eye has two rows at one visit. Give each visit its own name and day.")
 
+    # A value of the subject, such as weight, is the same in both eyes. The copy adds nothing, and has no variance.
+    (right, left), (has_right, has_left) = np.split(slots, 2, axis=1), np.split(present, 2, axis=1)
+    if (both := has_right & has_left).any() and np.abs(right - left)[both][:, 0].max() < 1e-3 * unit:
+        right[~has_right], has_right[:] = left[~has_right], has_right | has_left
+        left[:], has_left[:] = 0, False
+
     for name in [covariance] if covariance else _supported(present):
         if fit := _maximise(slots[..., 0] / unit, slots[..., 1:], present, *_structure(name, n_visits)):
             break

@@ -207,6 +207,8 @@ def test_mixed_model_of_one_eye_each_without_dropout_is_each_visits_ancova(rng):
     subject, visit = np.indices(values.shape).reshape(2, -1)
     ours = fit_trend(values.ravel(), baseline[subject], subject, 0 * subject, visit, arm[subject])
     assert ours.covariance == "unstructured"
+    doubled = [np.tile(part, 2) for part in (values.ravel(), baseline[subject], subject, visit, arm[subject])]
+    close(fit_trend(*doubled[:3], np.repeat([0, 1], 90), *doubled[3:]).contrasts, ours.contrasts, rtol=1e-3)
     for visit in range(3):
         theirs = sm.OLS(values[:, visit], sm.add_constant(np.column_stack([arm, baseline]))).fit()
         close(ours.contrasts.loc[visit, ["low", "high"]].astype(float), theirs.conf_int()[1], rtol=1e-4)
