@@ -57,8 +57,8 @@ def write_store(folder, visits, results=(), features=None):
     return open_stats(folder)
 
 
-def write_atlas(folder, settings: AtlasSettings, template, scan_ids, momenta, residuals, covered=None, shapes=()):
-    """Commits a template, each scan's match to it and, if given, each scan's own surface."""
+def write_atlas(folder, settings: AtlasSettings, template, scan_ids, momenta, residuals, covered=None):
+    """Commits a template, and each scan's match to it."""
     store, parameters = Store(folder), settings.model_dump(mode="json")
     store.ensure()
     covered = np.ones(residuals.shape, bool) if covered is None else covered
@@ -67,13 +67,9 @@ def write_atlas(folder, settings: AtlasSettings, template, scan_ids, momenta, re
         key = hashlib.sha256(b"".join(array.tobytes() for array in arrays.values())).hexdigest()
         return store.results.commit(Record(stage, key, {"parameters": parameters}), make_dataset(arrays))
 
-    def mesh(shape):
-        return {"vertices": shape.vertices, "faces": shape.faces, "signal": shape.signal}
-
-    results = [(None, commit("template", mesh(template), {"atlas": parameters}))]
+    mesh = {"vertices": template.vertices, "faces": template.faces, "signal": template.signal}
+    results = [(None, commit("template", mesh, {"atlas": parameters}))]
     for scan_id, *arrays in zip(scan_ids, momenta, residuals, covered, strict=True):
         named = dict(zip(("momenta", "residuals", "covered"), arrays, strict=True))
         results.append((scan_id, commit("atlas", named, parameters)))
-    for scan_id, shape, seen in zip(scan_ids, shapes, covered, strict=False):
-        results.append((scan_id, commit("fshape", mesh(shape) | {"covered": seen}, parameters)))
     return results

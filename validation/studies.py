@@ -11,6 +11,7 @@ import argparse
 import shutil
 import sys
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ import pandas as pd
 from scipy import ndimage
 
 from cohort_engine.fshape import FShape, build_atlas
-from cohort_engine.schema.disc import QUADRANTS
+from cohort_engine.schema.disc import LEE_RINGS_MM, LEE_SECTORS, QUADRANTS
 from cohort_engine.schema.settings import AtlasSettings
 from cohort_engine.simulate import draw_eye, true_measures
 from validation.stats_store import complete, write_atlas, write_store
@@ -49,11 +50,20 @@ def rnfl_surface(subject, condition, settings, rng):
     return FShape.annulus(points, thickness / 1000)
 
 
+def sector_means(shape, settings):
+    radius = np.linalg.norm(shape.vertices[:, :2], axis=1)
+    from_bmo = radius - np.tile(radius[: settings.spokes], settings.rings) + settings.bmo_margin_mm
+    from_temporal = 180 - np.degrees(np.arctan2(shape.vertices[:, 1], shape.vertices[:, 0]))
+    means = {}
+    for (ring, (inner, outer)), (sector, (start, end)) in product(LEE_RINGS_MM.items(), LEE_SECTORS.items()):
+        within = (inner <= from_bmo) & (from_bmo < outer) & ((from_temporal - start) % 360 < (end - start) % 360)
+        means[f"rnfl_{ring}_{sector}_um"] = 1000 * np.average(shape.signal[within], weights=radius[within])
+    return means
+
+
 def atlas_store(folder, rows, shapes, settings):
     atlas = build_atlas(shapes, settings)
-    results = write_atlas(
-        folder, settings, atlas.template, rows["scan_id"], atlas.momenta, atlas.residuals, shapes=shapes
-    )
+    results = write_atlas(folder, settings, atlas.template, rows["scan_id"], atlas.momenta, atlas.residuals)
     return write_store(folder, rows, results), atlas.template
 
 
@@ -77,7 +87,7 @@ def lee(folder, seed, settings):
                 {"subject": f"S{number:02}", "eye": side, "status": condition, "diagnosis": diagnosis, "age": age}
             )
             shapes.append(rnfl_surface([seed, number], condition, settings, rng))
-    rows = complete(rows)
+    rows = complete([row | sector_means(shape, settings) for row, shape in zip(rows, shapes, strict=True)])
     stats, template = atlas_store(folder / "bmo.store", rows, shapes, settings)
     recentred = [FShape(s.vertices - s.vertices[: settings.spokes].mean(axis=0), s.faces, s.signal) for s in shapes]
     by_opening, _ = atlas_store(folder / "opening.store", rows, recentred, settings)

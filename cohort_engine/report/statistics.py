@@ -12,6 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from cohort_engine.schema.disc import LEE_RINGS_MM, LEE_SECTORS
+
 if TYPE_CHECKING:
     from cohort_engine.fshape import FShape
 
@@ -72,23 +74,23 @@ def maps(template: "FShape", title: str, panels: Sequence[Map], across: int = 4)
 
 
 @_png
-def sector_wheels(means: Mapping[str, NDArray], edges_mm: Sequence[float]) -> Figure:
-    """Each mean is `(ring, direction)`, from nasal towards superior."""
+def sector_wheels(means: Mapping[str, NDArray]) -> Figure:
+    """Each group's means run through Lee's sectors, ring by ring."""
     figure, axes = _panels(len(means), projection="polar")
-    top = np.nanmax(list(means.values()))
+    top, radii = np.nanmax(list(means.values())), np.arange(len(LEE_RINGS_MM) + 1) + 1.2
     for ax, (name, values) in zip(axes, means.items(), strict=False):
-        steps, radii = 12, np.arange(len(edges_mm)) + 1.2
-        angles = (np.arange(values.shape[1] * steps + 1) / steps - 0.5) * 2 * np.pi / values.shape[1]
-        mesh = ax.pcolormesh(angles, radii, np.repeat(values, steps, axis=1), clim=(0, top))
-        for (ring, direction), value in np.ndenumerate(values):
-            x, y = float(angles[direction * steps + steps // 2]), float(radii[ring] + 0.5)
-            ax.text(x, y, f"{value:.0f}", ha="center", va="center", size=7, color="k" if value > top / 2 else "w")
+        for (start, end), rings in zip(LEE_SECTORS.values(), values.reshape(len(LEE_RINGS_MM), -1).T, strict=True):
+            angles = np.radians(180 - start - np.linspace(0, (end - start) % 360, 13))
+            mesh = ax.pcolormesh(angles, radii, np.tile(rings[:, None], 12), clim=(0, top))
+            for radius, value in zip(radii + 0.5, rings, strict=False):
+                colour = "k" if value > top / 2 else "w"
+                ax.text(angles.mean(), radius, f"{value:.0f}", ha="center", va="center", size=7, color=colour)
         ax.set(title=name, yticks=[], ylim=(0, radii[-1]), xticks=np.arange(4) * np.pi / 2, xticklabels=list("NSTI"))
         ax.grid(False)
         ax.tick_params(pad=-3, labelcolor="0.4", labelsize=7)
     figure.set_figheight(1.15 * figure.get_figheight())
     figure.colorbar(mesh, ax=axes, label="µm", shrink=0.8)
-    figure.suptitle(f"Mean RNFL thickness, {edges_mm[0]} to {edges_mm[-1]} mm from the BMO")
+    figure.suptitle("Mean RNFL thickness by sector")
     return figure
 
 

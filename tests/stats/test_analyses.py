@@ -8,8 +8,10 @@ from scipy import stats as scipy_stats
 from cohort_engine.fshape import FShape
 from cohort_engine.fshape.deformation import kernel_matrix
 from cohort_engine.pipeline.analyses import analysis_folders, analysis_tables, forget_subject, inputs
+from cohort_engine.pipeline.analyses.severity import FEATURES
 from cohort_engine.pipeline.reading import Reader
 from cohort_engine.report import statistics as figures
+from cohort_engine.schema.columns import TABLES
 from cohort_engine.schema.errors import UsageError
 from cohort_engine.schema.settings import AtlasSettings
 from cohort_engine.stats.surfaces import Metrics
@@ -65,10 +67,9 @@ def atlas_folder(tmp_path_factory):
     covered = np.ones((18, 80), bool)
     covered[:2, -1], covered[:12, -2] = False, False
     residuals[~covered] = 5
-    shapes = [FShape(TEMPLATE.vertices, TEMPLATE.faces, 0.1 + residual) for residual in residuals]
-    write_store(
-        folder, rows, write_atlas(folder, SETTINGS, TEMPLATE, rows["scan_id"], momenta, residuals, covered, shapes)
-    )
+    for name in inputs.SECTOR_COLUMNS:
+        rows[name] = rng.normal(100, 2, 18) - 40 * (subject % 2) * name.endswith("middle_inferior_um")
+    write_store(folder, rows, write_atlas(folder, SETTINGS, TEMPLATE, rows["scan_id"], momenta, residuals, covered))
     return folder
 
 
@@ -88,7 +89,11 @@ def test_vertex_tests_find_the_loss_mask_gaps_and_draw_figures(atlas_folder):
 def test_sectors_and_z_scores(atlas_folder):
     stats = open_stats(atlas_folder)
     sectors = stats.compare("group", on="sectors").table("comparisons").set_index("measure")["estimate"]
-    assert sectors["sector_I2_um"] == pytest.approx(-40, abs=3) and abs(sectors["sector_S2_um"]) < 3
+    assert (
+        sectors["rnfl_lee_middle_inferior_um"] == pytest.approx(-40, abs=3)
+        and abs(sectors["rnfl_lee_middle_superior_um"]) < 3
+    )
+    assert stats.classify("group", on="sectors").table("performance")["estimate"][0] == 1
     result = stats.normative("group in ('healthy', 'no group')", components=2)
     z = result.table("z_scores").pivot(index="scan_id", columns="vertex", values="z").to_numpy()
     assert z[1::2, THINNED].mean() < -7 and abs(z[::2, THINNED].mean()) < 0.5 and np.isnan(z[0, 79])
@@ -104,6 +109,10 @@ def test_a_classifier_is_the_same_in_blocks_on_the_cluster(atlas_folder, client,
     pd.testing.assert_frame_equal(whole.table("predictions"), tiled.table("predictions"), atol=1e-6)
     assert (whole.table("performance")["estimate"] == 1).all()
     assert set(whole.table("discriminants")["residual"].nsmallest(THINNED.sum()).index) == set(np.flatnonzero(THINNED))
+
+
+def test_the_default_columns_are_real_ones():
+    assert {*inputs.SECTOR_COLUMNS, *FEATURES["knn"], *FEATURES["forest"]} <= set(TABLES["visits"].columns)
 
 
 def test_the_inner_products_are_the_atlass_own():

@@ -18,7 +18,6 @@ from cohort_engine.stats.mixed import fit_trend
 from cohort_engine.stats.normative import fit_norms
 from cohort_engine.stats.severity import FuzzyKNN, SubjectForest, score_out_of_fold
 from cohort_engine.stats.subjects import assign_folds, match_classes
-from cohort_engine.stats.surfaces import SECTORS, sector_means
 from validation import stats_calibration as null
 
 close = np.testing.assert_allclose
@@ -256,15 +255,6 @@ def test_matching_pairs_subjects_within_the_caliper():
         np.array([30, 50, 50, 56, 54, 60, 80, 90]), np.array([0] * 4 + [1] * 4), np.array([0, 1, 1, 2, 3, 4, 5, 6]), 5
     )
     assert kept.tolist() == [False, True, True, True, True, True, False, False]
-
-
-def test_sector_means_follow_direction_and_distance():
-    angle, radius = np.meshgrid(np.arange(48) * np.pi / 24, np.linspace(1.05, 2.6, 12))
-    points = np.stack([radius * np.cos(angle), radius * np.sin(angle), 0 * angle], axis=-1)
-    thickness = np.where(np.cos(angle) < -0.9, np.nan, points[..., 1])
-    means = dict(zip(SECTORS, sector_means(points, thickness, 0.25), strict=True))
-    close([means["S1"], means["I3"], means["N2"]], [1.18 * 0.9745, -1.928 * 0.9745, 0], atol=0.005)
-    assert np.isnan(means["T1"])
 
 
 def test_null_data_stay_null_unless_eyes_are_counted_as_subjects():

@@ -14,7 +14,6 @@ from cohort_engine.report.statistics import Map
 from cohort_engine.schema.errors import UsageError
 from cohort_engine.stats.contrasts import compare_groups, correct
 from cohort_engine.stats.subjects import codes_of, mean_by
-from cohort_engine.stats.surfaces import SECTOR_EDGES_MM
 
 _CORRECTIONS = {"p_bonferroni": "Bonferroni", "p_fdr": "FDR", "p_permutation": "permutation"}
 
@@ -61,8 +60,7 @@ def run(study: Study, options: Compare) -> None:
     study.show("Means", means)
     study.show(f"Less {groups[0]}", tests[["measure", "group_name", "estimate", "low", "high", "p", *_CORRECTIONS]])
     if inputs.on == "sectors":
-        wheels = {title: mean.reshape(len(SECTOR_EDGES_MM) - 1, -1) for title, mean in _by_group(means).items()}
-        study.files["means.png"] = figures.sector_wheels(wheels, SECTOR_EDGES_MM)
+        study.files["means.png"] = figures.sector_wheels(_by_group(means))
     else:
         study.files["means.png"] = figures.strips(
             study.rows[[*options.columns]], study.rows[" group"].to_numpy(), groups

@@ -12,15 +12,17 @@ from numpy.typing import NDArray
 
 from cohort_engine.engine.driver import task_key
 from cohort_engine.pipeline.analyses.study import Study
+from cohort_engine.schema.disc import LEE_RINGS_MM, LEE_SECTORS
 from cohort_engine.schema.errors import CohortError, UsageError
 from cohort_engine.stats.discriminant import Factored, Gram
-from cohort_engine.stats.surfaces import SECTORS, Metrics, masked, sector_means
+from cohort_engine.stats.surfaces import Metrics, masked
 from cohort_engine.store import Record, Results
 
 if TYPE_CHECKING:
     from cohort_engine.fshape import FShape
 
 THICKNESS = "rnfl_thickness_um"
+SECTOR_COLUMNS = tuple(f"rnfl_{ring}_{sector}_um" for ring in LEE_RINGS_MM for sector in LEE_SECTORS)
 _SPACES = {"both": ("residuals", "momenta"), "residuals": ("residuals",), "momenta": ("momenta",)}
 _SCANS_IN_A_BLOCK = 256
 _MOST_GRAM_ROWS = 20_000
@@ -36,11 +38,14 @@ class Inputs:
     on: str
     columns: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        if self.on == "sectors":
+            self.columns = SECTOR_COLUMNS
+
     def select(self, **options: Any) -> None:
-        stage = None if self.on == "columns" else "fshape" if self.on == "sectors" else "atlas"
-        if stage:
+        if self.is_on_atlas:
             _ = self.model
-        self.study.select(self.columns, stage=stage, **options)
+        self.study.select(self.columns, on_atlas=self.is_on_atlas, **options)
 
     @property
     def is_on_atlas(self) -> bool:
@@ -67,37 +72,33 @@ class Inputs:
     def load(self, *, complete: bool) -> None:
         """Sets `values`: `(row, coordinate)` by space, with NaN where masked. `complete` excludes rows with gaps."""
         study = self.study
-        if self.on == "columns":
+        if not self.is_on_atlas:
             if complete:
                 study.require(self.columns)
             study.require_any(self.columns)
-            self.values = {name: study.rows[[name]].to_numpy(float) for name in self.columns}
+            parts = np.split(study.rows[[*self.columns]].to_numpy(float), len(self.spaces), axis=1)
+            self.values = dict(zip(self.spaces, parts, strict=True))
             return
         settings, results = self.model.provenance["parameters"]["atlas"], study.reader.store.results
-        by_scan = dict(study.reader.records(["atlas" if self.is_on_atlas else "fshape"]))
+        by_scan = dict(study.reader.atlas_records())
         records = [by_scan[scan_id] for scan_id in study.rows["scan_id"]]
         self._on_cluster = study.was_given_cluster or len(records) > _SCANS_IN_A_BLOCK
         if self._on_cluster:
             study.workers.check(results.root)
-        read = partial(_read_matches, results, self.spaces) if self.is_on_atlas else partial(_read_sectors, results)
+        read = partial(_read_matches, results, self.spaces)
         starts = range(0, len(records), _SCANS_IN_A_BLOCK)
         self._blocks = [self._submit(partial(read, records[start : start + _SCANS_IN_A_BLOCK])) for start in starts]
         blocks = list(map(self._result, self._blocks))
         controls = np.unique(np.concatenate([block.get("controls", []) for block in blocks])).astype(int)
         self.metrics = Metrics(self.template, tuple(settings["deformation_scales_mm"]), controls)
         self.values = {space: np.vstack([_part(block, space, controls) for block in blocks]) for space in self.spaces}
-        if self.on == "sectors" and complete:
-            gaps = np.isnan(self.values["sectors"]).any(axis=1)
-            study.exclude(gaps, "a sector is not covered")
-            self.values = {"sectors": self.values["sectors"][~gaps]}
 
     def measured(self) -> tuple[NDArray, pd.DataFrame]:
         """`(row, measure)` in users' units, and the `measure` and `vertex` that name each."""
         if self.is_on_atlas:
             thickness = 1000 * (self.template.signal + self.values["residuals"])
             return thickness, pd.DataFrame({"measure": THICKNESS, "vertex": np.arange(thickness.shape[1])})
-        names = [f"sector_{name}_um" for name in SECTORS] if self.on == "sectors" else self.columns
-        return np.hstack(list(self.values.values())), pd.DataFrame({"measure": names})
+        return np.hstack(list(self.values.values())), pd.DataFrame({"measure": self.columns})
 
     def gram(self, space: str) -> Gram:
         if not self.is_on_atlas:
@@ -154,16 +155,6 @@ def _read_matches(results: Results, spaces: Sequence[str], records: Sequence[Rec
         block["controls"] = np.flatnonzero(momenta.any(axis=(0, 2)))
         block["momenta"] = momenta[:, block["controls"]]
     return block
-
-
-def _read_sectors(results: Results, records: Sequence[Record]) -> Block:
-    def means(record: Record) -> NDArray:
-        surface, mesh = results.load(record), record.provenance["parameters"]
-        thickness = np.where(surface["covered"], 1000 * surface["signal"], np.nan).reshape(-1, mesh["spokes"])
-        points = surface["vertices"].to_numpy().reshape(*thickness.shape, 3)
-        return sector_means(points, thickness, mesh["bmo_margin_mm"])
-
-    return {"sectors": np.stack(list(map(means, records)))}
 
 
 def _part(block: Block, space: str, controls: NDArray) -> NDArray:

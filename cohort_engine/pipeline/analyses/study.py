@@ -48,8 +48,8 @@ class Study:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.workers.__exit__()
+    def __exit__(self, *failure: object) -> None:
+        self.workers.__exit__(*failure)
 
     def select(
         self,
@@ -58,17 +58,17 @@ class Study:
         group: str | None = None,
         others: Sequence[str] = (),
         flags: Mapping[str, str] | None = None,
-        stage: str | None = None,
+        on_atlas: bool = False,
         source: str = "visits",
         with_baselines: bool = False,
     ) -> None:
         """Read the filter's rows, and exclude those that quality control does not vouch for.
 
-        `measures` must be numbers. `flags` are SQL conditions by name. `stage` adds the key of each scan's arrays.
+        `measures` must be numbers. `flags` are SQL conditions by name. `on_atlas` adds the key of each match.
         """
         self.measures = tuple(measures)
         self._read = list(dict.fromkeys([*measures, *filter(None, [group]), *others, *self.covariates]))
-        self._sql = self._compose(source, flags or {}, stage, with_baselines)
+        self._sql = self._compose(source, flags or {}, on_atlas, with_baselines)
         table = storage.query(self.reader, self._sql)
         self._digest, self._group = storage.digest(table), group
         self.all = table.to_pandas().assign(**{" excluded": None})
@@ -85,7 +85,7 @@ class Study:
         else:
             self.note(f"Unreviewed rows do not count: {n_unreviewed} have qc = review (see --include-unreviewed).")
             self.exclude(self.rows["qc"] == "review", "unreviewed")
-        if stage:
+        if on_atlas:
             self.exclude(self.rows[" key"].isna(), "not on the atlas")
         self.require(self.covariates)
 
@@ -240,7 +240,7 @@ class Study:
         labels = (_quoted(name) for name in self.reader.table("scans").column_names if name not in own)
         return f"select * from {source} join (select {', '.join(['scan_id', *labels])} from scans) using (scan_id)"
 
-    def _compose(self, source: str, flags: Mapping[str, str], stage: str | None, with_baselines: bool) -> str:
+    def _compose(self, source: str, flags: Mapping[str, str], on_atlas: bool, with_baselines: bool) -> str:
         known, joins, self._scores_from = self.available(source), [], []
         for name in self._read:
             if name in known:
@@ -251,12 +251,12 @@ class Study:
                 storage.find(self.reader, name.removesuffix(".pss") if "." in name else "severity").name
             )
             joins.append(f"pss as {_quoted(name)} from severity where analysis = {_literal(self._scores_from[-1])}")
-        if stage:
+        if on_atlas:
             has_arrays = """not contains(record, '"folder": null')"""
-            joins.append(f'key as " key" from results where stage = {_literal(stage)} and {has_arrays}')
+            joins.append(f"""key as " key" from results where stage = 'atlas' and {has_arrays}""")
         joined = " ".join(f"left join (select scan_id, {join}) using (scan_id)" for join in joins)
         names = dict.fromkeys(
-            [*_KEYS, *(name for name in CONDITIONS if name in known), *self._read, *[" key"] * bool(stage)]
+            [*_KEYS, *(name for name in CONDITIONS if name in known), *self._read, *[" key"] * on_atlas]
         )
         # A line's end closes any comment in a user's condition.
         tests = "".join(
