@@ -230,7 +230,7 @@ class Cohort:
     def export(
         self, what: str, destination: str | Path, *, format: str | None = None, only: Sequence[str] = ()
     ) -> list[Path]:
-        """Write `tables`, `surfaces`, `maps` or the `atlas` into a folder, or the `models` as one file.
+        """Write `tables`, `surfaces`, `maps`, `pictures` or the `atlas` into a folder, or the `models` as one file.
 
         `only` names the tables or scans to write. No file is ever overwritten.
         """

@@ -134,9 +134,9 @@ def clinical(
 @app.command()
 def export(
     store: StorePath,
-    what: Annotated[str, typer.Argument(help="tables, surfaces, maps, atlas or models.")],
+    what: Annotated[str, typer.Argument(help="tables, surfaces, maps, pictures, atlas or models.")],
     destination: Annotated[Path, typer.Argument(help="A folder; for models, a file.")],
-    format: Annotated[str | None, typer.Option(help="csv, parquet or xlsx for tables; else netcdf or nifti.")] = None,
+    format: Annotated[str | None, typer.Option(help="Tables: csv, parquet, xlsx. Arrays: netcdf, nifti.")] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Just this table or scan.")] = None,
     at: At = None,
 ) -> None:

@@ -1,16 +1,27 @@
 """Chooses what leaves a store, and hands it to the writers."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from cohort_engine.export import write_arrays, write_tables
+from cohort_engine.export.files import check_format, write_new
+from cohort_engine.export.text import safe_file_name
 from cohort_engine.pipeline.model_file import write_models
 from cohort_engine.pipeline.reading import Reader
 from cohort_engine.schema.columns import DESCRIBED_TABLES
 from cohort_engine.schema.errors import UsageError, suggest
 
-_DEFAULT_FORMATS = {"tables": "csv", "surfaces": "netcdf", "maps": "netcdf", "atlas": "netcdf", "models": "npz"}
-_STAGE_OF = {"surfaces": "segment", "maps": "measure"}
+_DEFAULT_FORMATS = {
+    "tables": "csv",
+    "surfaces": "netcdf",
+    "maps": "netcdf",
+    "atlas": "netcdf",
+    "models": "npz",
+    "pictures": "png",
+}
+_OVERLAY_STAGES = ("ingest", "segment", "bmo")
+_STAGE_OF = {"surfaces": "segment", "maps": "measure", "pictures": "ingest"}
 
 
 def export(reader: Reader, what: str, destination: Path, format: str | None, only: Sequence[str]) -> list[Path]:
@@ -41,9 +52,23 @@ def export(reader: Reader, what: str, destination: Path, format: str | None, onl
         raise UsageError(f"There are no {what} for {', '.join(lacking)}. The `scans` and `features` tables say why.")
     written = []
     for scan_id in only or available:
-        if what == "maps":
-            dataset = reader.store.results.load(available[scan_id])
+        if what == "pictures":
+            written += _write_picture(reader, scan_id, destination, format)
+        elif what == "maps":
+            written += write_arrays(
+                reader.store.results.load(available[scan_id]), destination, f"{scan_id}.maps", format
+            )
         else:
-            dataset = reader.scan(scan_id, ("ingest", "segment", "bmo")).drop_vars("image")
-        written += write_arrays(dataset, destination, f"{scan_id}.{what}", format)
+            surfaces = reader.scan(scan_id, _OVERLAY_STAGES).drop_vars("image")
+            written += write_arrays(surfaces, destination, f"{scan_id}.surfaces", format)
     return written
+
+
+def _write_picture(reader: Reader, scan_id: str, folder: Path, format: str) -> list[Path]:
+    from cohort_engine.report.scan_picture import draw_scan
+
+    check_format(format, ("png", "pdf"))
+    (row,) = reader.query("select * from scans where scan_id = ?", [scan_id]).to_pylist()
+    notes = [row["device"], f"B-scan order {row['bscan_order_status']}" if row["bscan_order_status"] else None]
+    figure = draw_scan(reader.scan(scan_id, _OVERLAY_STAGES), ", ".join(filter(None, [scan_id, *notes])))
+    return write_new(folder, {f"{safe_file_name(scan_id)}.{format}": partial(figure.savefig, format=format)})

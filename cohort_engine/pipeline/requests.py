@@ -58,6 +58,8 @@ class Request:
 
     def preview(self) -> Status:
         """The status from which such a run would start. A file that has been touched counts as new."""
+        from cohort_engine.readers.scan import header_problem
+
         registry, ledger = load_registry(self.store), open_ledger(self.store, remember_setbacks=False)
         n_before = len(registry.history)
         self._apply(registry)
@@ -65,6 +67,10 @@ class Request:
         touched, unavailable = touched_sources(registry)
         for (scan_id, _), source in (dict.fromkeys(touched, Source()) | unavailable).items():
             registry.scans[scan_id].source = source
+        for scan in Plan(registry, ledger).scans.values():
+            is_unread = ledger.is_due(scan.steps["ingest"]) if scan.steps else not scan.entry.source.problem
+            if is_unread and not scan.skipped and (problem := header_problem(scan.entry.path, scan.entry.fields)):
+                scan.entry.source = Source(problem=problem)
         return replace(summarise(Plan(registry, ledger)), changes=registry.history[n_before:])
 
     def _apply(self, registry: Registry) -> None:

@@ -4,6 +4,7 @@ import csv
 import hashlib
 import io
 import os
+import secrets
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ _COLUMNS = ("subject", "eye", "visit", "days", "path", "series", "pattern", "use
 _SPACINGS = ("spacing_x_um", "spacing_y_um", "spacing_z_um")
 _STRAYS = ("thumbs.db", "desktop.ini", "__macosx")
 _MOST_SHOWN = 20
+_SALT = secrets.token_bytes(16)  # Without it, trying every id and birth date would undo the digest.
 
 Row = dict[str, Any]
 Note = tuple[str, str]  # A path below the folder, and what is the matter with it.
@@ -170,7 +172,7 @@ def _subject(path: Path, found: formats.Format, series: Series) -> str:
     if found is formats.CIRRUS:
         subject = cirrus.subject_in_name(path) or ""
         return subject if subject[:1].isalnum() else ""
-    return f"anon-{hashlib.sha256(series.identity).hexdigest()[:10]}" if series.identity else ""
+    return f"anon-{hashlib.sha256(_SALT + series.identity).hexdigest()[:10]}" if series.identity else ""
 
 
 def _mark_duplicates(scans: list[_Found], result: Discovery) -> None:

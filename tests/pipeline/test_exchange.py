@@ -49,6 +49,7 @@ def test_exports_hold_what_the_store_holds_and_no_source_path(finished, tmp_path
     xr.testing.assert_equal(xr.load_dataset(surfaces).ilm, cohort.scan("c1").ilm)
     xr.testing.assert_equal(xr.load_dataset(*cohort.export("atlas", tmp_path)).residuals, cohort.atlas().residuals)
     assert len(cohort.export("maps", tmp_path, format="nifti")) == 3 * len(cohort.maps())
+    assert cohort.export("pictures", tmp_path, only="c0")[0].read_bytes().startswith(b"\x89PNG")
     assert not any(b"MARKER-PHI" in file.read_bytes() for file in tmp_path.iterdir())
     with pytest.raises(UsageError, match="no surfaces for c9"):
         cohort.export("surfaces", tmp_path, only=["c9"])
@@ -71,8 +72,11 @@ def test_another_cohort_is_projected_onto_exported_models(trial, client, tmp_pat
 
 def test_a_dry_run_lists_what_would_change(trial, tmp_path):
     cohort, rows, _ = trial
-    manifest = write_manifest(tmp_path, [rows[0] | {"age": 50}, rows[1] | {"scan_id": "new", "path": "lost.npy"}])
+    manifest = write_manifest(
+        tmp_path,
+        [rows[0] | {"age": 50}, rows[1] | {"scan_id": "new", "path": "lost.npy"}, rows[2] | {"spacing_x_um": None}],
+    )
     result = cli("run", cohort.path, "--manifest", manifest, "--dry-run")
-    for part in ("1 added, 1 updated", "c0 age: 40 -> 50", "new: The file is missing"):
+    for part in ("1 added, 2 updated", "c2: The file does not", "c0 age: 40 -> 50", "new: The file is missing"):
         assert part in result.stdout
     assert cohort.table("scans").age.tolist() == [40, 41, 42]

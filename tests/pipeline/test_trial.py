@@ -254,3 +254,9 @@ def test_the_atlas_follows_magnification_and_never_mixes_it(trial, client):
     assert (
         json.loads(record)["provenance"]["parameters"]["magnification"] == cohort.table("features").magnification[0] > 1
     )
+
+
+def test_an_eye_that_looks_like_the_other_is_sent_to_review(trial):
+    cohort, rows, run = trial
+    run([rows[0] | {"eye": "OS"}], until="measure")
+    assert "other eye" in cohort.table("features").qc_reasons[0]
