@@ -137,4 +137,4 @@ def cube(options):
         lost = near & (after.ilm.values < top * CUBE_UM[2])
         error = (after.ilm.values - top * CUBE_UM[2] - cut.ilm.values)[lost]
         volume = np.nansum(error) * CUBE_UM[0] * CUBE_UM[1] / 1e9
-        print(f"{cut_um} µm cut off: {np.isfinite(error).mean():.0%} recovered; its volume errs by {volume:+.3f} mm³")
+        print(f"{cut_um} µm cut off: {np.isfinite(error).mean():.0%} recovered; that part errs by {volume:+.3f} mm³")

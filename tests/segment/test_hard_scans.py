@@ -95,6 +95,13 @@ def test_a_dome_cut_off_by_the_window_is_recovered(tmp_path, cut_um, allowed_mm3
     assert unrecovered.ilm.min() > 0
 
 
+@pytest.mark.parametrize("choroid_um", [100, 300])
+def test_thin_and_thick_choroids(tmp_path, choroid_um):
+    simulated = scan_cube(replace(draw_eye(8), choroid_um=choroid_um), Acquisition.draw(8), (200, 512, 200))
+    scan = analyse(tmp_path, simulated.image, fields_of(simulated))
+    assert np.nanmean(np.abs(scan.choroid_bottom.values - simulated.truth["choroid_bottom"])) < 15
+
+
 def test_the_ilm_stays_on_a_dim_inner_retina(tmp_path):
     simulated = scan_raster(draw_eye(5), Acquisition(), (1, 512, 512))
     image, rows_um = simulated.image.astype(float), np.arange(512)[:, None] * simulated.spacing_um[2]

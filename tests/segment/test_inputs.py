@@ -5,10 +5,14 @@ from functools import cache
 import numpy as np
 import pytest
 
+from cohort_engine.engine.steps import Result, Step
+from cohort_engine.measure import measure_scan
+from cohort_engine.pipeline.stages import segment
+from cohort_engine.readers.scan import read_scan
 from cohort_engine.schema.errors import ScanError
 from cohort_engine.schema.layers import RETINAL_SURFACES
-from cohort_engine.schema.variables import make_dataset
-from cohort_engine.segment import segment_layers
+from cohort_engine.schema.variables import join_datasets, make_dataset
+from cohort_engine.segment import find_bmo, segment_layers
 from cohort_engine.simulate import Acquisition, draw_eye, scan_raster
 from tests.helpers import fields_of, small_cube
 
@@ -75,3 +79,18 @@ def test_given_surfaces_replace_ours_and_only_the_opening_is_bridged():
     assert found.attrs["ilm_difference_um"] == pytest.approx(30, abs=4)
     assert found.attrs["rpe_bottom_difference_um"] < 3
     assert "rnfl_bottom_difference_um" not in found.attrs
+
+
+def test_the_stage_names_the_source_and_quality_control_doubts_a_distant_surface(tmp_path):
+    simulated = small_cube(0)
+    np.save(tmp_path / "cube.npy", simulated.image)
+    scan = read_scan(tmp_path / "cube.npy", fields_of(simulated)).assign_attrs(surfaces_source="reading centre")
+    scan = scan.assign(given_ilm=(MAP, simulated.truth["ilm"]), given_rnfl_bottom=(MAP, simulated.truth["ilm"] + 20))
+    result = segment.compute(Step(segment.STAGE, {}, {}), {"scan": Result(scan)})
+    assert result.values["segmentation_source"] == "reading centre"
+    row = measure_scan(join_datasets([scan, result.arrays, find_bmo(scan, result.arrays)]))
+    assert row["prnfl_um"] == pytest.approx(20, abs=0.1)
+    assert row["ptrt_um"] is None
+    assert row["qc"] == "review"
+    assert "supplied rnfl_bottom differs" in row["qc_reasons"]
+    assert row["rnfl_bottom_difference_um"] > 20
