@@ -104,7 +104,10 @@ def _disc_concerns(scan: xr.Dataset, measures: Mapping[str, Any]) -> Iterator[Co
     if pattern == "circle":
         return
     if not scan.sizes["bmo_point"]:
-        yield "fail" if pattern == "cube" else "review", "no optic disc was found; this may be a macular scan"
+        cause = "this may be a macular scan"
+        if "surfaces_source" in scan.attrs and scan["rpe_bottom"].isnull().all():
+            cause = "that needs `rpe_bottom` among the supplied surfaces"
+        yield "fail" if pattern == "cube" else "review", f"no optic disc was found; {cause}"
         return
     if scan.attrs["touches_edge"]:
         yield "fail" if pattern == "cube" else "review", "the optic disc runs off the edge of the scan"

@@ -1,4 +1,4 @@
-"""The two BMO points that a user gives for a B-scan, and how they bind Bruch's membrane."""
+"""The BMO points that a user gives for a B-scan, and how they bind Bruch's membrane."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ _EASE_UM = 150.0  # Over which the membrane bends to meet a point exactly.
 @dataclass(frozen=True)
 class Landmarks:
     grid: Grid
-    points: dict[int, NDArray]  # For each B-scan that has them, left then right: (A-scans, depths in µm).
+    points: dict[int, NDArray]  # For each B-scan that has one or two, from the left: (A-scans, depths in µm).
 
     @classmethod
     def of(cls, scan: xr.Dataset, grid: Grid) -> "Landmarks":
@@ -29,27 +29,30 @@ class Landmarks:
         points = {}
         for bscan in np.unique(bscans).tolist():
             pair = places[:, bscans == bscan]
-            if pair.shape[1] != 2 or np.ptp(pair[0]) < 1:
+            if pair.shape[1] > 2 or (pair.shape[1] == 2 and np.ptp(pair[0]) < 1):
                 raise ScanError(
                     f"B-scan {bscan} has {pair.shape[1]} BMO point(s) in {np.unique(pair[0].round()).size} A-scan(s). "
-                    "In `bmo_points`, give each B-scan either none or two, one on each side of the disc."
+                    "In `bmo_points`, give a B-scan at most two, one on each side of the disc."
                 )
             points[bscan] = pair[:, np.argsort(pair[0])]
         return cls(grid, points)
 
     def opening(self, found: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """The A-scans between the points. B-scans without points keep what was `found`."""
+        """The A-scans between the points. A lone point replaces the nearer end of what was `found`."""
         opening, ascan = found.copy(), np.arange(found.shape[1])
-        for bscan, ((left, right), _) in self.points.items():
+        for bscan, (ends, _) in self.points.items():
+            if len(ends) == 1 and found[bscan].any():
+                own = ascan[found[bscan]][[0, -1]] + [-1, 1]
+                ends = np.sort([ends[0], own[np.abs(own - ends[0]).argmax()]])
+            left, right = ends[[0, -1]]
             opening[bscan] = (ascan > left) & (ascan < right)
         return opening
 
     def bind(self, band: Band, reward: NDArray) -> NDArray:
         """No reward between the points, and a steep loss for missing either."""
         for bscan, (ascans, depths) in self.points.items():
-            left, right = columns = (ascans + 0.5) / band.grid.bins[1] - 0.5
-            column = np.arange(reward.shape[1])
-            reward[bscan, (column > left) & (column < right)] = 0
+            columns, column = (ascans + 0.5) / band.grid.bins[1] - 0.5, np.arange(reward.shape[1])
+            reward[bscan, (column > columns[0]) & (column < columns[-1])] = 0
             for at, ascan, depth in zip(columns, ascans, depths, strict=True):
                 near = np.abs(column - at) * band.grid.pitch_um[1] <= max(_PULL_UM, band.grid.pitch_um[1])
                 offset = depth - np.interp(ascan, np.arange(band.guide_um.shape[1]), band.guide_um[bscan])
@@ -61,6 +64,6 @@ class Landmarks:
         eased, ascan = membrane_um.copy(), np.arange(membrane_um.shape[1])
         for bscan, (ascans, depths) in self.points.items():
             miss = depths - np.interp(ascans, ascan, membrane_um[bscan])
-            beyond_um = (ascan - np.clip(ascan, *ascans)) * self.grid.spacing_um[1]
+            beyond_um = (ascan - np.clip(ascan, ascans[0], ascans[-1])) * self.grid.spacing_um[1]
             eased[bscan] += np.interp(ascan, ascans, miss) * np.exp(-((beyond_um / _EASE_UM) ** 2))
         return eased

@@ -44,10 +44,20 @@ def test_given_points_fix_the_opening_and_the_membrane_in_their_line_only():
     assert np.abs(found.rpe_bottom - free.rpe_bottom)[[0, 2]].max() < 2
 
 
-@pytest.mark.parametrize("ascans", [[200], [200, 200], [100, 200, 300]])
-def test_a_line_needs_two_points_apart(ascans):
+def test_a_lone_point_replaces_the_nearer_end():
+    simulated, scan = raster(), scan_of(raster(), "raster")
+    depth = simulated.truth["rpe_bottom"][1, 320] + 10
+    found = segment_layers(with_points(scan, [1], [320], [depth / simulated.spacing_um[2] - 0.5]))
+    opening, free = (np.flatnonzero(layers.rpe_top[1].isnull()) for layers in (found, segment_layers(scan)))
+    assert opening[-1] == 319
+    assert abs(opening[0] - free[0]) <= 2
+    assert found.rpe_bottom.values[1, 320] == pytest.approx(depth, abs=0.1)
+
+
+@pytest.mark.parametrize("ascans", [[200, 200], [100, 200, 300]])
+def test_a_line_has_only_two_ends(ascans):
     scan = with_points(scan_of(raster(), "raster"), [1] * len(ascans), ascans, [300] * len(ascans))
-    with pytest.raises(ScanError, match="none or two"):
+    with pytest.raises(ScanError, match="at most two"):
         segment_layers(scan)
 
 
@@ -81,16 +91,24 @@ def test_given_surfaces_replace_ours_and_only_the_opening_is_bridged():
     assert "rnfl_bottom_difference_um" not in found.attrs
 
 
-def test_the_stage_names_the_source_and_quality_control_doubts_a_distant_surface(tmp_path):
-    simulated = small_cube(0)
-    np.save(tmp_path / "cube.npy", simulated.image)
-    scan = read_scan(tmp_path / "cube.npy", fields_of(simulated)).assign_attrs(surfaces_source="reading centre")
-    scan = scan.assign(given_ilm=(MAP, simulated.truth["ilm"]), given_rnfl_bottom=(MAP, simulated.truth["ilm"] + 20))
+def row_from_stage(folder, **given):
+    np.save(folder / "cube.npy", small_cube(0).image)
+    scan = read_scan(folder / "cube.npy", fields_of(small_cube(0))).assign_attrs(surfaces_source="reading centre")
+    scan = scan.assign({f"given_{name}": (MAP, surface) for name, surface in given.items()})
     result = segment.compute(Step(segment.STAGE, {}, {}), {"scan": Result(scan)})
-    assert result.values["segmentation_source"] == "reading centre"
-    row = measure_scan(join_datasets([scan, result.arrays, find_bmo(scan, result.arrays)]))
+    return measure_scan(join_datasets([scan, result.arrays, find_bmo(scan, result.arrays)])) | result.values
+
+
+def test_given_surfaces_are_measured_named_and_doubted_when_far_from_ours(tmp_path):
+    truth = small_cube(0).truth
+    row = row_from_stage(tmp_path, ilm=truth["ilm"], rnfl_bottom=truth["ilm"] + 20, rpe_bottom=truth["rpe_bottom"])
+    assert (row["segmentation_source"], row["qc"]) == ("reading centre", "review")
     assert row["prnfl_um"] == pytest.approx(20, abs=0.1)
-    assert row["ptrt_um"] is None
-    assert row["qc"] == "review"
     assert "supplied rnfl_bottom differs" in row["qc_reasons"]
     assert row["rnfl_bottom_difference_um"] > 20
+
+
+def test_a_cube_without_a_given_membrane_says_what_it_lacks(tmp_path):
+    row = row_from_stage(tmp_path, ilm=small_cube(0).truth["ilm"])
+    assert row["qc"] == "fail"
+    assert "`rpe_bottom` among the supplied" in row["qc_reasons"]
