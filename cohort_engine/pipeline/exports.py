@@ -46,8 +46,7 @@ def export(reader: Reader, what: str, destination: Path, format: str | None, onl
 
     available = dict(reader.records([_STAGE_OF[what]]))
     if what == "maps":
-        cubes = set(reader.query("select scan_id from scans where pattern = 'cube'")[0].to_pylist())
-        available = {scan_id: record for scan_id, record in available.items() if scan_id in cubes}
+        available = {scan_id: record for scan_id, record in available.items() if "x/zarr.json" in record.files}
     if lacking := [scan_id for scan_id in only if scan_id not in available] or ([] if available else ["any scan"]):
         raise UsageError(f"There are no {what} for {', '.join(lacking)}. The `scans` and `features` tables say why.")
     written = []

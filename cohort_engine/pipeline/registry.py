@@ -80,6 +80,17 @@ class Registry(BaseModel):
             entry.fields |= row.fields
             if set(changed) & {"path", *PATH_FIELDS}:
                 entry.path, entry.source = row.path, Source()
+        self._check_spellings()
+
+    def _check_spellings(self) -> None:
+        """Fellow eyes under `S01` and `s01` would count as two people."""
+        for column in ("subject", "visit"):
+            seen: dict[str, str] = {}
+            for name in filter(None, (entry.fields.get(column) for entry in self.scans.values())):
+                if (first := seen.setdefault("".join(name.lower().split()), name)) != name:
+                    raise UsageError(
+                        f"The {column}s {first!r} and {name!r} differ only in case or spaces. Write one way."
+                    )
 
     def set_clinical(self, origin: str, rows: Iterable[tuple[Mapping[str, str], Cells]]) -> None:
         """Replaces all that this file gave before."""

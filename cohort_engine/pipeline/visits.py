@@ -1,5 +1,6 @@
 """The `visits` and `changes` tables: from scans to one row for each eye at each visit."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import median
@@ -12,11 +13,13 @@ Row = dict[str, Any]
 _PATTERNS_BY_WORTH = ("cube", "radial", "circle", "raster", "line", None)
 _QC_BY_WORTH = ("pass", "review", "fail", None)
 _BMO_AREA_TOLERANCE = 0.15
+_USUAL_CIRCLE_MM, _SAME_CIRCLE_MM = 3.46, 0.3
 
 
 def preference(scan: Mapping[str, Any]) -> tuple:
-    """Sorts repeats, best first."""
-    return scan.get("use") != "yes", _QC_BY_WORTH.index(scan.get("qc")), scan["scan_id"]
+    """Sorts repeats, best first. Concentric circles are not repeats: the one nearest the usual size stands for all."""
+    off_size = round(abs((scan.get("circle_diameter_mm") or math.inf) - _USUAL_CIRCLE_MM) / _SAME_CIRCLE_MM, 0)
+    return scan.get("use") != "yes", off_size, _QC_BY_WORTH.index(scan.get("qc")), scan["scan_id"]
 
 
 def visit_rows(scans: Sequence[Row], visit_order: Sequence[str]) -> list[Row]:

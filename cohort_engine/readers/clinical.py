@@ -1,5 +1,6 @@
 """A clinical table, keyed by whichever of subject, eye and visit it has."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from itertools import zip_longest
@@ -15,6 +16,7 @@ from cohort_engine.schema.inputs import MANIFEST
 
 KEYS = ("subject", "eye", "visit")
 _SYNONYMS = {"laterality": "eye", "subject_id": "subject", "subject_number": "subject"}
+_ID = re.compile(r"patient|participant|subj|person|(^|_)p?id$|mrn")
 _JOINED_TABLES = ("scans", "features", "visits", "changes")
 
 
@@ -55,6 +57,10 @@ def read_clinical(
     problems += [
         f"The column {name!r} is one of the product's own. Map it to another name." for name in names if name in taken
     ]
+    if "subject" not in keys and (ids := [name for name in names if _ID.search(name)]):
+        problems.append(
+            f"It has no `subject`, so each row would apply to everyone. Map {ids[0]!r} to subject, or rename it."
+        )
 
     rows: dict[tuple[str, ...], ClinicalRow] = {}
     for number, cells in lines:

@@ -43,7 +43,7 @@ def lay_out(series: Series, fields: Mapping[str, Any], eye: str) -> Layout:
     if pattern == "circle":
         return _circle(plain, series.tracks[0] if series.tracks else None, eye)
     if pattern == "radial":
-        return _radial(plain, series.tracks or (), series.order_status)
+        return _radial(plain, series.tracks or (), series.order_status, series.frames is not None)
     return _parallel(plain, series, fields.get("bscan_order"))
 
 
@@ -123,15 +123,22 @@ def _circle(plain: Layout, track: Track | None, eye: str) -> Layout:
             sense = -1 if track.clockwise else 1
             first = round(-sense * rotation * n_ascans / (2 * np.pi)) if is_askew else 0
             ascans = (first + sense * temporal * ascans) % n_ascans
+        elif abs(math.sin(rotation)) > math.sin(math.radians(_MAX_ROTATION_DEG)):
+            raise ScanError("The circle starts far from the horizontal, in an unknown direction. Export it as DICOM.")
         rotation *= not is_askew
     positions = radius * temporal * np.exp(temporal * 2j * np.pi * plain.ascans[None] / n_ascans)
     return replace(plain, positions=positions, ascans=ascans, rotation_deg=math.degrees(rotation))
 
 
-def _radial(plain: Layout, tracks: Sequence[Track], order_status: str) -> Layout:
+def _radial(plain: Layout, tracks: Sequence[Track], order_status: str, has_circles: bool) -> Layout:
     centres, starts = np.array([(track.centre, track.start) for track in tracks]).T[..., None]
     share = (2 * plain.ascans + 1) / len(plain.ascans) - 1
-    return replace(plain, positions=centres - centres.mean() + (centres - starts) * share, order_status=order_status)
+    positions = centres - centres.mean() + (centres - starts) * share
+    # A set with circles is turned as a whole, to the fovea. Its lines take the circles' axes, so their sectors agree.
+    rotation = (math.degrees(cmath.phase((centres - starts)[0, 0])) + 45) % 90 - 45
+    rotation = rotation if has_circles and abs(rotation) <= _MAX_ROTATION_DEG else 0.0
+    turned = positions * cmath.rect(1, -math.radians(rotation))
+    return replace(plain, positions=turned, order_status=order_status, rotation_deg=rotation)
 
 
 def _parallel(plain: Layout, series: Series, stated_order: str | None) -> Layout:
@@ -145,7 +152,9 @@ def _parallel(plain: Layout, series: Series, stated_order: str | None) -> Layout
         if np.ptp(edges, axis=0).max() > 0.01 * tracks[0].length:
             raise ScanError("The parallel B-scans differ in length or start. Export them on one grid.")
     if n_bscans == 1:
-        return replace(plain, rotation_deg=rotation)
+        # A line that is not nearly horizontal has no nasal side, and its positions must show that.
+        turn = 1 if abs(rotation) <= _MAX_ROTATION_DEG else cmath.rect(1, math.radians(rotation))
+        return replace(plain, positions=plain.positions * turn, rotation_deg=rotation)
 
     status = series.order_status
     if stated_order and (offsets[0] > offsets[-1]) != (stated_order == "superior_first"):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from cohort_engine.readers.expand import expand
 from cohort_engine.readers.raw import EYES
 from cohort_engine.readers.series import parse_axes
-from cohort_engine.readers.sheet import parse_number, raise_problems, read_sheet
+from cohort_engine.readers.sheet import NOT_AVAILABLE, parse_number, raise_problems, read_sheet
 from cohort_engine.schema.columns import TABLES
 from cohort_engine.schema.inputs import DEVICE_SURFACES, GIVEN_SURFACES, MANIFEST, PATH_FIELDS, PATTERNS
 
@@ -104,6 +104,8 @@ def _parse(name: str, cell: str) -> Any:
         raise ValueError("holds a NUL character")
     if name not in MANIFEST:
         return cell
+    if name not in ("subject", "path") and cell.lower() in NOT_AVAILABLE:
+        return None
     if name == "surfaces" and cell.lower() == DEVICE_SURFACES:
         return DEVICE_SURFACES
     if name in ("path", *PATH_FIELDS):
@@ -113,8 +115,6 @@ def _parse(name: str, cell: str) -> Any:
     if name == "surface_labels":
         parse_labels(cell)
     choices, is_number = _CHOICES.get(name), MANIFEST[name].kind == "number"
-    if (choices or is_number) and cell.lower() in ("na", "n/a", "#n/a", "nan", "null"):  # As R and pandas write gaps.
-        return None
     if choices:
         if (choice := re.sub(r"[\s-]", "_", cell.lower())) not in choices:
             raise ValueError(f"is not one of {', '.join(dict.fromkeys(choices.values()))}")

@@ -16,7 +16,7 @@ MAX_VOXELS = 2**31
 MAX_SIDE = 16_384
 AXES = ("bscan", "depth", "ascan")
 DEFLATE_RATIO = 1_100  # Above the most that zlib can achieve.
-EYES = {**dict.fromkeys(("od", "r", "right"), "OD"), **dict.fromkeys(("os", "l", "left"), "OS")}
+EYES = {**dict.fromkeys(("od", "r", "re", "right"), "OD"), **dict.fromkeys(("os", "l", "le", "left"), "OS")}
 
 
 class Line(NamedTuple):

@@ -22,7 +22,8 @@ _ROWS_ABOVE_HEADER = 20
 _MOST_PROBLEMS_SHOWN = 40
 _DIGITS = re.compile(r"[-+]?\d+([.,\s]\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,\s])\d{3}")
-_MISSING = {"na", "n/a", "#n/a", "#div/0!", "#value!", "#ref!", "nan", "null", ".", "-", "/"}
+NOT_AVAILABLE = {"na", "n/a", "#n/a", "nan", "null"}  # As R, Excel and pandas write a gap, in text too.
+_MISSING = NOT_AVAILABLE | {"#div/0!", "#value!", "#ref!", ".", "-", "/"}
 
 
 class Sheet(NamedTuple):
@@ -69,6 +70,8 @@ def _table(path: Path, rows: Iterator[list[str]], is_header: Callable[[list[str]
         if is_header(header):
             # Files that were pasted together repeat their header.
             body = _body(path, header, (row for row in numbered if row[1] != cells))
+            if not header[0] and all(cells[0].isdigit() for _, cells in body):  # Row numbers, from R or pandas.
+                body = [(number, ["", *cells[1:]]) for number, cells in body]
             _settle_thousands(path, header, body)
             return Sheet(header, body, above)
         above = header
@@ -87,12 +90,13 @@ def parse_number(cell: str) -> float:
 def type_column(cells: Sequence[str | None]) -> list[Any]:
     """Numbers if every cell is one or marks a missing value. Codes, such as 007 or 18 digits, stay text."""
     filled = {cell for cell in cells if cell is not None and cell.lower() not in _MISSING}
+    as_text = [None if cell is None or cell.lower() in NOT_AVAILABLE else cell for cell in cells]
     if not filled or any(re.match(r"0\d|\d{16}", cell) for cell in filled):
-        return list(cells)
+        return as_text
     try:
         numbers = {cell: parse_number(cell) for cell in filled}
     except ValueError:
-        return list(cells)
+        return as_text
     if all(number.is_integer() and abs(number) < 2**53 for number in numbers.values()):
         numbers = {cell: int(number) for cell, number in numbers.items()}
     return [None if cell is None else numbers.get(cell) for cell in cells]
@@ -152,13 +156,25 @@ def _worksheets(path: Path, content: io.BytesIO, chosen: str | None) -> Iterator
     if sum(part.file_size for part in ZipFile(content).infolist()) > _MAX_UNPACKED_BYTES:
         raise UsageError(f"{path} unpacks to over the limit of {_MAX_UNPACKED_BYTES:,} bytes. Split it.")
     book = openpyxl.load_workbook(content, read_only=True, data_only=True)
+    formulae = openpyxl.load_workbook(content, read_only=True)
     if chosen is None:
         sheets = [sheet for sheet in book if sheet.sheet_state == "visible"]
     elif not (sheets := [sheet for sheet in book if sheet.title.strip().lower() == chosen.strip().lower()]):
         raise UsageError(f"{path} has no sheet {chosen!r}. {suggest(chosen, book.sheetnames)}")
     for sheet in sheets:
+        yield sheet.title, _shown_rows(path, sheet, formulae[sheet.title])
+
+
+def _shown_rows(path: Path, values: Any, formulae: Any) -> Iterator[list[str]]:
+    for sheet in (values, formulae):
         sheet.reset_dimensions()  # Some writers declare too few rows, and the rest would be lost.
-        yield sheet.title, ([_as_shown(cell) for cell in row] for row in sheet.iter_rows())
+    for row, written in zip(values.iter_rows(), formulae.iter_rows(), strict=True):
+        for cell, source in zip(row, written, strict=True):
+            if source.data_type == "f" and cell.value is None and cell.data_type == "n":
+                raise UsageError(
+                    f"The formula in {source.coordinate} of {path} has no value yet. Open and save the workbook."
+                )
+        yield [_as_shown(cell) for cell in row]
 
 
 def _split(path: Path, text: str, separator: str) -> Iterator[list[str]]:

@@ -1,5 +1,6 @@
 """Covariates as a matrix, coded in a way that can be saved and repeated on another cohort."""
 
+import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -32,6 +33,11 @@ def learn_coding(rows: pd.DataFrame, names: Sequence[str], factors: Collection[s
             coding[name] = {"scale": [float(column.mean()), float(column.std(ddof=0)) or 1.0]}
             continue
         levels = sorted(as_labels(column).unique())
+        odd = [level for level in levels if not re.fullmatch(r"[-+]?\d*[.,]?\d+", level)]
+        if name not in factors and 0 < len(odd) < len(levels) / 2:
+            raise UsageError(
+                f"The covariate {name!r} is numbers but for {odd[0]!r}. Correct that, or name it in factors."
+            )
         if len(levels) > min(_MOST_LEVELS, max(len(rows) // 3, 2)):
             raise UsageError(
                 f"The covariate {name!r} is read as {len(levels)} categories, such as {levels[-1]!r}: too many for "

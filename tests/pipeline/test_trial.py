@@ -260,3 +260,9 @@ def test_an_eye_that_looks_like_the_other_is_sent_to_review(trial):
     cohort, rows, run = trial
     run([rows[0] | {"eye": "OS"}], until="measure")
     assert "other eye" in cohort.table("features").qc_reasons[0]
+
+
+def test_two_spellings_of_one_subject_are_refused(trial):
+    _, rows, run = trial
+    with pytest.raises(UsageError, match="only in case"):
+        run([rows[1] | {"subject": "s0"}])

@@ -72,3 +72,12 @@ def test_the_baseline_is_decided_for_each_eye_and_never_guessed():
 def test_one_image_filed_under_two_visits_is_flagged():
     scans = [scan("a", "baseline", same_pixels_as="b"), scan("b", "month3", same_pixels_as="a")]
     assert "same pixels" in change_rows(visit_rows(scans, ()))[0]["flags"]
+
+
+def test_of_concentric_circles_the_usual_size_stands_for_the_visit():
+    circles = [
+        scan(name, "v", pattern="circle", circle_diameter_mm=size)
+        for name, size in (("a", 4.7), ("b", 3.5), ("c", 4.1))
+    ]
+    circles[1]["qc"] = "review"
+    assert column(visit_rows(circles, ()), "scan_id") == ["b"]

@@ -9,12 +9,18 @@ from cohort_engine.schema.errors import UsageError
 from cohort_engine.stats.intervals import repeatability
 
 _LEAST_SUBJECTS = 3
+_SAME_CIRCLE_MM = 0.15
 
 
 def run(study: Study, options: Repeatability) -> None:
     study.select(options.columns, others=["pattern"], source="features")
     study.require_any(options.columns)
-    study.all[" session"] = study.all.groupby(["subject", "eye", "visit", "pattern"], dropna=False).ngroup()
+    visit = study.all.groupby(["subject", "eye", "visit", "pattern"], dropna=False).ngroup()
+    # Concentric circles are not repeats of each other.
+    diameters = study.all["circle_diameter_mm"].astype(float).sort_values()
+    is_wider = diameters.groupby(visit).diff() > _SAME_CIRCLE_MM
+    study.all[" circle"] = is_wider.groupby(visit).cumsum()
+    study.all[" session"] = study.all.groupby([visit, " circle"]).ngroup()
     study.exclude(~study.rows.duplicated(" session", keep=False), "no repeat")
     study.refuse_mixing()
     found, plotted = [], dict[str, pd.Series]()
