@@ -1,5 +1,6 @@
 """Left eyes are analysed as right eyes, so that no search treats nasal and temporal differently in the two."""
 
+import numpy as np
 import xarray as xr
 
 from cohort_engine.schema.disc_settings import BmoSettings
@@ -30,7 +31,10 @@ def find_bmo(
 ) -> xr.Dataset:
     """Bruch's membrane opening in the stored frame. `raster` is the scan and surfaces of a cube's partner."""
     partner = raster and (_turn(raster[0], raster[0]), _turn(raster[1], raster[0]))
-    return _turn(find_bmo_as_stored(_turn(scan, scan), _turn(surfaces, scan), settings, partner), scan)
+    found = _turn(find_bmo_as_stored(_turn(scan, scan), _turn(surfaces, scan), settings, partner), scan)
+    if scan.attrs["pattern"] not in ("line", "raster"):
+        return found
+    return found.isel(bmo_point=np.lexsort((found["bmo_ascan"], found["bmo_bscan"])))
 
 
 def _turn(dataset: xr.Dataset, scan: xr.Dataset) -> xr.Dataset:

@@ -71,7 +71,9 @@ def _largest_saccade_um(volume: Volume, membrane_um: NDArray, layered: NDArray) 
     match = np.roll(match, reach, axis=1)[:, : 2 * reach + 1].round(3)
     lag_um = np.abs(np.arange(-reach, reach + 1)) * grid.spacing_um[1]
     gain = match.max(axis=1) - match[:, lag_um <= grid.spacing_um[0]].max(axis=1)
-    return float((lag_um[match.argmax(axis=1)] * (gain > 0.2) * (match.max(axis=1) > 0.25)).max())
+    # The fewer the A-scans, the better two B-scans can match by chance.
+    chance = max(0.25, 3.6 / np.sqrt(n_ascans))
+    return float((lag_um[match.argmax(axis=1)] * (gain > 0.2) * (match.max(axis=1) > chance)).max())
 
 
 def _median(values: NDArray) -> float:

@@ -14,20 +14,20 @@ CORRECTED = MeasureSettings(correct_magnification=True)
 @pytest.mark.parametrize("eye", ["OD", "OS"])
 def test_measures_match_closed_forms(eye):
     row = measure_scan(
-        analytic(lambda x, y: 100 + 10 * x + 20 * y, lambda x, y: 300 + 15 * x - 5 * y, eye=eye, tilt=50)
+        analytic(lambda x, y: 100 + 10 * x + 20 * y, lambda x, y: 300 - 15 * x - 5 * y, eye=eye, tilt=50)
     )
     on_arc, in_sector, sector = R * np.sqrt(8) / np.pi, R * np.sqrt(32) / (3 * np.pi), np.pi * R**2 / 4000
     expected = {
         "prnfl_um": 100,
         "ptrt_um": 300,
-        "onh_volume_mm3": 36 * (300 - 15 * 0.3 - 5 * 0.2) / 1000,
+        "onh_volume_mm3": 36 * (300 + 15 * 0.3 - 5 * 0.2) / 1000,
         "volume_peripapillary_mm3": 4 * sector * 300,
         "bmo_area_mm2": np.pi * 0.7 * 0.9,
         "bmo_width_mm": 1.4,
     }
     for name, rnfl_slope, total_slope in [
-        ("nasal", 10, 15),
-        ("temporal", -10, -15),
+        ("nasal", 10, -15),
+        ("temporal", -10, 15),
         ("superior", 20, -5),
         ("inferior", -20, 5),
     ]:
@@ -132,7 +132,7 @@ def test_an_inferior_temporal_wedge_appears_there(eye):
 
 def lopsided(eye):
     def total(x, y):
-        return 330 + 25 * x + 9 * x * y - 600 * np.exp(-((x - 0.1) ** 2 + y**2) / 0.15)
+        return 330 - 25 * x + 9 * x * y - 600 * np.exp(-((x - 0.1) ** 2 + y**2) / 0.15)
 
     return analytic(lambda x, y: 90 + 20 * np.sin(2 * x + y), total, eye=eye, tilt=80, bowing_um=-120)
 

@@ -25,5 +25,7 @@ def test_mirrored_pixels_of_the_other_eye_give_the_same_table(tmp_path):
     for right, left in zip(analyse("OD"), analyse("OS"), strict=True):
         assert right.bmo_source == "raster"
         np.testing.assert_array_equal(left.ilm, right.ilm[:, ::-1])
-        np.testing.assert_allclose(left.bmo_x_mm, -right.bmo_x_mm, atol=1e-6)
-        assert measure_scan(left) == pytest.approx(measure_scan(right), rel=1e-4, abs=1e-4)
+        np.testing.assert_allclose(np.sort(left.bmo_x_mm), np.sort(-right.bmo_x_mm), atol=1e-6)
+        row = measure_scan(left)
+        for name, value in measure_scan(right).items():
+            assert row[name] == (pytest.approx(value, rel=1e-4, abs=1e-4) if isinstance(value, float) else value), name
