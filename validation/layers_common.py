@@ -15,12 +15,12 @@ from cohort_engine.segment import find_bmo, segment_layers
 COLOURS = ("red", "lime", "cyan", "yellow", "orange")
 
 
-def analyse(image, pattern, spacing_um):
+def analyse(image, pattern, spacing_um, eye="OD"):
     """The scan with its surfaces, and its `features` row. `spacing_um` is (x, y, z), with no y for a line."""
     spacing = {f"spacing_{axis}_um": um for axis, um in zip("xyz", spacing_um, strict=True) if um}
     with tempfile.TemporaryDirectory() as folder:
         np.save(Path(folder) / "scan.npy", image)
-        scan = read_scan(Path(folder) / "scan.npy", {"eye": "OD", "pattern": pattern, **spacing}).load()
+        scan = read_scan(Path(folder) / "scan.npy", {"eye": eye, "pattern": pattern, **spacing}).load()
     layers = segment_layers(scan)
     scan = join_datasets([scan, layers, find_bmo(scan, layers)])
     return scan, measure_scan(scan)

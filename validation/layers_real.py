@@ -40,7 +40,7 @@ def score_lines(cases, spacing_um, overlay):
     """A row for each `(name, image, truth in rows)`. The twelve worst are drawn."""
     rows, drawings = {}, {}
     for name, image, truth in cases:
-        scan, row = analyse(image, "line", spacing_um)
+        scan, row = analyse(image, "line", spacing_um, "OS" if "_L_" in str(name) else "OD")
         error = pd.DataFrame(np.abs(scan[list(SURFACES)].to_array()[:, 0].values / spacing_um[2] - truth).T)
         counts = {"valued": error.count().sum(), "scored": np.isfinite(truth).sum()}
         rows[name] = dict(zip(SURFACES, error.mean(), strict=True)) | counts | {"qc": row["qc"]}

@@ -29,11 +29,14 @@ def test_outputs_change_only_with_a_new_version(client, tmp_path):
     rows = []
     for eye, image in np.load(FIXTURES / "eyes.npz").items():
         np.save(tmp_path / eye, image)
-        spacing = {"spacing_x_um": 125, "spacing_y_um": 125, "spacing_z_um": 6.25}
-        rows.append({"scan_id": eye, "subject": "S", "eye": eye, "path": f"{eye}.npy", "pattern": "cube", **spacing})
+        # Stretched copies make up the five eyes that the shape models need.
+        for copy in range(3):
+            spacing = {"spacing_x_um": 125 - 5 * copy, "spacing_y_um": 125, "spacing_z_um": 6.25 + 0.3 * copy}
+            labels = {"scan_id": f"{eye}{copy}", "subject": f"S{copy}", "eye": eye}
+            rows.append({**labels, "path": f"{eye}.npy", "pattern": "cube", **spacing})
     cohort = Cohort(tmp_path / "store")
     cohort.run(manifest=write_manifest(tmp_path, rows), settings=SMALL_ATLAS, client=client, progress=False)
-    texts = cohort.query("select record from results where scan_id is distinct from 'OS'").record
+    texts = cohort.query("select record from results where scan_id is null or scan_id = 'OS0'").record
     records = [Record(**json.loads(text)) for text in texts]
     found = {record.stage: fingerprint(Store(cohort.path).results, record) for record in records}
 
