@@ -9,6 +9,7 @@ import typer
 import cohort_engine
 from cohort_engine.cli import stats
 from cohort_engine.cli.output import Format, print_joined, print_lines, print_status, print_table
+from cohort_engine.cli.stats import StorePath
 
 if TYPE_CHECKING:
     from cohort_engine.pipeline.status import Status
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(stats.app, name="stats")
 
-StorePath = Annotated[Path, typer.Argument(metavar="STORE", help="The store's folder.")]
 NewFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")]
 Cluster = Annotated[str, typer.Option(help="`local`, or a Dask scheduler's address.")]
 At = Annotated[str | None, typer.Option(metavar="NAME", help="Read the store as it was at this lock.")]

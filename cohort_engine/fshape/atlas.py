@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cohort_engine.fshape.energy import DataTerm
 from cohort_engine.fshape.matching import Matcher, Solution
 from cohort_engine.fshape.shape import FShape, face_areas
 from cohort_engine.fshape.varifold import Target
@@ -74,14 +73,14 @@ def fit_template(
     template, finest = hypertemplate, len(settings.data_scales_mm) - 1
     carried = moved = Matcher(template, hypertemplate, settings, 0).at_rest()
     objective: list[float] = []
+    template_prior = 0.0
     for level in [*range(finest), *[finest] * settings.max_rounds]:
         matcher = Matcher(template, hypertemplate, settings, level)
         sums = eyes.sweep(_improve_eye, _Round(matcher, moved))
-        transport = matcher.transport(hypertemplate, _HYPERTEMPLATE_STEPS)
-        whole = transport.energy(carried.momenta, carried.residual, _eyes_term(sums))
-        on_round(settings.data_scales_mm[level][0], whole.total)
-        objective += [whole.total] * (level == finest)
-        converged = len(objective) > 1 and abs(objective[-2] - whole.total) <= settings.tolerance * whole.total + 1e-4
+        total = template_prior + sums["energy"]
+        on_round(settings.data_scales_mm[level][0], total)
+        objective += [total] * (level == finest)
+        converged = len(objective) > 1 and abs(objective[-2] - total) <= settings.tolerance * total + 1e-4
         if converged or len(objective) == settings.max_rounds:
             break
 
@@ -90,13 +89,11 @@ def fit_template(
         share = 1 / (len(eyes) + 1)
         moved = Solution(share * (sums["momenta"] - carried.momenta), share * (sums["residual"] - carried.residual))
         carried = Solution(carried.momenta + moved.momenta, carried.residual + moved.residual)
-        vertices = transport.flow.shoot(hypertemplate.vertices, carried.momenta).vertices
-        template = FShape(vertices, hypertemplate.faces, hypertemplate.signal + carried.residual)
+        transport = matcher.transport(hypertemplate, _HYPERTEMPLATE_STEPS)
+        shot = transport.flow.shoot(hypertemplate.vertices, carried.momenta)
+        template_prior = transport.prior(shot.kinetic, transport.norm.squared(carried.residual)[0])
+        template = FShape(shot.vertices, hypertemplate.faces, hypertemplate.signal + carried.residual)
     return Fit(template, hypertemplate, objective, converged)
-
-
-def _eyes_term(sums: Sums) -> DataTerm:
-    return lambda vertices, signal: (sums["energy"], sums["by_vertices"], sums["by_signal"])
 
 
 def _improve_eye(eye: FShape | _Eye, this_round: _Round) -> tuple[_Eye, Sums]:
@@ -107,8 +104,7 @@ def _improve_eye(eye: FShape | _Eye, this_round: _Round) -> tuple[_Eye, Sums]:
     momenta, residual, n_steps = eye.solution
     start = Solution(momenta - moved.momenta, residual - moved.residual, n_steps)
     solution, energy, _ = matcher.improve(target, start, _EVALUATIONS_A_ROUND)
-    gradients = {"by_vertices": energy.by_vertices, "by_signal": energy.by_signal}
-    sums = {"energy": energy.total, "residual": solution.residual, "momenta": solution.momenta, **gradients}
+    sums = {"energy": energy.total, "residual": solution.residual, "momenta": solution.momenta}
     return _Eye(eye.shape, matcher.level, target, solution), sums
 
 

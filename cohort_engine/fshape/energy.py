@@ -68,13 +68,22 @@ class Transport:
     gamma_deformation: float
     gamma_signal: float
 
+    @property
+    def _weights(self) -> tuple[float, float]:
+        return 0.5 / self.gamma_deformation**2, 0.5 / self.gamma_signal**2
+
+    def prior(self, kinetic: float, residual_norm2: float) -> float:
+        """The energy without its data term."""
+        kinetic_weight, signal_weight = self._weights
+        return kinetic_weight * kinetic + signal_weight * residual_norm2
+
     def energy(self, momenta: NDArray, residual: NDArray, data: DataTerm) -> Energy:
-        kinetic_weight, signal_weight = 0.5 / self.gamma_deformation**2, 0.5 / self.gamma_signal**2
+        kinetic_weight, signal_weight = self._weights
         shot = self.flow.shoot(self.source.vertices, momenta)
         misfit, by_end, by_signal = data(shot.vertices, self.source.signal + residual)
         by_vertices, by_momenta = self.flow.pull_back(shot, by_end, kinetic_weight)
         norm2, by_residual = self.norm.squared(residual)
-        total = kinetic_weight * shot.kinetic + signal_weight * norm2 + misfit
+        total = self.prior(shot.kinetic, norm2) + misfit
         by_residual = signal_weight * by_residual + by_signal
         return Energy(total, shot.kinetic, norm2, by_momenta, by_residual, by_vertices, by_signal, shot.vertices)
 

@@ -1,7 +1,7 @@
 """The textbook graph, arc by arc, cut by PyMaxflow. It is the oracle for the implicit solver."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,12 +56,16 @@ def _directions(
         yield head, tail, -offset, backward
 
 
-def solve(problem: SurfaceProblem) -> NDArray[np.int32]:
+def load_maxflow() -> Any:
     try:
         import maxflow
     except ImportError:
         raise UsageError('The pymaxflow solver is not installed. Run: pip install ".[reference]"') from None
+    return maxflow
 
+
+def solve(problem: SurfaceProblem) -> NDArray[np.int32]:
+    maxflow = load_maxflow()
     n_sites, n_labels = problem.costs[..., 0].size, problem.costs.shape[-1]
     labels = np.zeros(n_sites, np.int32)
     if n_labels > 1:

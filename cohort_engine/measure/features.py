@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from cohort_engine.measure.laterality import contradicts_eye
 from cohort_engine.measure.quality import figures, judge
 from cohort_engine.measure.recipes import Measurer, Recipes
 from cohort_engine.measure.retina import Unmeasurable
@@ -61,8 +60,6 @@ def _measure_row(
     row |= dict.fromkeys(MEASURES) | _follow(measurer.context)[0] | measures
 
     verdict, concerns = judge(scan, row)
-    if verdict != "fail" and (other_eye := contradicts_eye(scan)):
-        verdict, concerns = "review", [*concerns, other_eye]
     if verdict == "fail":
         withheld = "the scan failed quality control"
     row |= figures(scan) | {

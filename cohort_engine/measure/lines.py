@@ -7,6 +7,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from cohort_engine.measure.retina import SURFACES, Retina, Unmeasurable, bmo_mm, surface_um, to_right_eye
+from cohort_engine.schema.geometry import lines_crossing
 
 _WIDEST_WEDGE_DEG = 15.5  # Twelve radials are the fewest between which a surface is interpolated.
 _GRID_PITCH_MM = 0.02
@@ -57,8 +58,7 @@ def retina_of_radials(scan: xr.Dataset, magnification: float) -> Retina:
     wedges = np.append(spokes[order], spokes[order[0]] + 2 * np.pi)
     if np.degrees(np.diff(wedges).max()) > _WIDEST_WEDGE_DEG:
         raise Unmeasurable("the radials that cross the disc are more than 15° apart")
-    normals = directions[:, ::-1] * [-1, 1]
-    hub = np.linalg.lstsq(normals, (normals * starts).sum(axis=1))[0]
+    hub = lines_crossing(starts, directions)
     hub_along = ((hub - starts) * directions).sum(axis=1)
     levels = np.array([np.interp(at, c.ends_mm, c.depths_mm) for at, c in zip(hub_along, chords, strict=True)])
     levels -= levels.mean()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from cohort_engine.measure.laterality import contradicts_eye
 from cohort_engine.schema.layers import FIGURES, SURFACES, UPSIDE_DOWN
 
 Concern = tuple[str, str]
@@ -127,3 +128,5 @@ def _disc_concerns(scan: xr.Dataset, measures: Mapping[str, Any]) -> Iterator[Co
         yield "review", "swelling this severe hides the BMO in shadow"
     if measures["onh_coverage"] < 0.95:
         yield "review", f"only {measures['onh_coverage']:.0%} of the 6 x 6 mm was measured"
+    if other_eye := contradicts_eye(scan):
+        yield "review", other_eye

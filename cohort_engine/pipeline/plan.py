@@ -52,6 +52,9 @@ class Plan:
         record = self.ledger.record(scan.steps[stage]) if stage in scan.steps else None
         return record.values if record and not record.failure else None
 
+    def _measured(self, scan: PlannedScan) -> dict[str, Any]:
+        return self.values(scan, "measure") or {}
+
     def state(self, scan: PlannedScan) -> tuple[str, str | None]:
         """The `status` and `reason` of the `scans` table."""
         if scan.skipped:
@@ -80,24 +83,20 @@ class Plan:
         status, reason = self.state(scan)
         row = scan.facts | {"scan_id": scan.scan_id, "status": status, "reason": reason, "covariates": scan.covariates}
         links = {"paired_scan_id": scan.partner, "same_pixels_as": scan.same_pixels_as}
-        return row | links | (self.values(scan, "measure") or {})
+        return row | links | self._measured(scan)
 
     def fshape_step(self, scan: PlannedScan, settings: AtlasSettings) -> Step:
-        return fshape.step(scan.steps["bmo"], settings, (self.values(scan, "measure") or {}).get("magnification"))
+        return fshape.step(scan.steps["bmo"], settings, self._measured(scan).get("magnification"))
 
     def usable_scans(self) -> list[PlannedScan]:
-        return [
-            scan for scan in self.scans.values() if (self.values(scan, "measure") or {}).get("qc", "fail") != "fail"
-        ]
+        return [scan for scan in self.scans.values() if self._measured(scan).get("qc", "fail") != "fail"]
 
     def usable_cubes(self) -> list[PlannedScan]:
         return list(filter(self._is_usable_cube, self.usable_scans()))
 
     def _is_usable_cube(self, scan: PlannedScan) -> bool:
         """Corrected and uncorrected eyes are never mixed."""
-        has_scale = (
-            not self.settings.measure.correct_magnification or (self.values(scan, "measure") or {})["magnification"]
-        )
+        has_scale = not self.settings.measure.correct_magnification or self._measured(scan)["magnification"]
         return scan.facts["pattern"] == "cube" and bool(has_scale)
 
     def _plan_scan(self, scan_id: str, entry: Entry) -> PlannedScan:
@@ -140,7 +139,7 @@ class Plan:
 
     def _plan_after_measure(self, scan: PlannedScan) -> None:
         measured = scan.steps["measure"]
-        if (model := self.models.get("shapes")) and shapes.has_landmarks(self.values(scan, "measure") or {}):
+        if (model := self.models.get("shapes")) and shapes.has_landmarks(self._measured(scan)):
             scan.steps["shapes"] = shapes.step(measured, Stored(model.stage, model.key))
         if (model := self.models.get("atlas")) and self._is_usable_cube(scan):
             scan.steps["fshape"] = self.fshape_step(scan, template.settings_of(model))

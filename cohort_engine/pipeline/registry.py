@@ -10,9 +10,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from cohort_engine.readers.manifest import ManifestRow
-from cohort_engine.schema.columns import TABLES
 from cohort_engine.schema.errors import StoreError, UsageError
-from cohort_engine.schema.inputs import MANIFEST, PATH_FIELDS
+from cohort_engine.schema.inputs import PATH_FIELDS
 from cohort_engine.schema.settings import Settings
 from cohort_engine.store import Snapshot, Store
 
@@ -56,7 +55,6 @@ class Registry(BaseModel):
 
     def add(self, rows: Sequence[ManifestRow]) -> None:
         """Add or update scans. Rows and columns that the manifest omits stay as they are."""
-        check_covariate_names({name for row in rows for name in row.fields} - set(MANIFEST))
         with_series = {entry.path for entry in self.scans.values() if entry.fields.get("series")}
         for row in rows:
             entry = self.scans.get(row.scan_id)
@@ -120,11 +118,6 @@ class Registry(BaseModel):
                 **dict(zip(("field", "old", "new"), details, strict=False)),
             }
         )
-
-
-def check_covariate_names(names: set[str]) -> None:
-    if taken := names & {name for table in ("scans", "visits", "changes") for name in TABLES[table].columns}:
-        raise UsageError(f"The tables fill in {', '.join(sorted(taken))} themselves. Rename those columns.")
 
 
 def load_registry(store: Store) -> Registry:

@@ -1,7 +1,6 @@
 """What a user asks of a store before any computing. If any part of it is wrong, nothing changes."""
 
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +34,10 @@ class Request:
     ) -> "Request":
         store.exists()  # Refuses a folder that holds something else.
         chosen = None if settings is None else load_settings(settings)
-        if chosen and chosen.segment.solver == "pymaxflow" and not find_spec("maxflow"):
-            raise UsageError('The pymaxflow solver is not installed. Run: pip install ".[reference]"')
+        if chosen and chosen.segment.solver == "pymaxflow":
+            from cohort_engine.graphsearch.reference import load_maxflow
+
+            load_maxflow()  # Its absence must be found before anything is changed.
         return cls(
             store,
             [] if manifest is None else read_manifest(manifest),

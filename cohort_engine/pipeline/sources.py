@@ -5,9 +5,9 @@ from typing import Any
 
 from cohort_engine.engine.driver import Driver
 from cohort_engine.pipeline.registry import Registry, Source, update_registry
-from cohort_engine.readers.source import reading_source, source_digest, source_stamp
+from cohort_engine.readers.formats import reading_source
+from cohort_engine.readers.source import side_files, source_digest, source_stamp
 from cohort_engine.schema.errors import SourceUnavailableError
-from cohort_engine.schema.inputs import PATH_FIELDS
 from cohort_engine.store import Store
 
 _FILES_IN_A_TASK = 8
@@ -33,10 +33,8 @@ def touched_sources(registry: Registry) -> tuple[list[Listing], dict[Listing, So
 
 
 def _side_stamp(fields: dict[str, Any]) -> list[Any] | None:
-    paths = [Path(fields[name]) for name in PATH_FIELDS if fields.get(name)]
-    return [
-        [(state := path.stat()).st_size, state.st_mtime_ns] for path in paths if path.is_absolute() and path.exists()
-    ] or None
+    states = [path.stat() for path in side_files(fields).values() if path.exists()]
+    return [[state.st_size, state.st_mtime_ns] for state in states] or None
 
 
 def refresh_sources(store: Store, registry: Registry, driver: Driver) -> Registry:

@@ -1,22 +1,18 @@
 """Builds the cohort's tables from the records, and publishes them as one snapshot."""
 
 import json
-from typing import Any
 
 import pyarrow as pa
 
 from cohort_engine.engine.ledger import Ledger
 from cohort_engine.pipeline.plan import Plan, PlannedScan
 from cohort_engine.pipeline.registry import load_registry
-from cohort_engine.pipeline.visits import change_rows, visit_rows
+from cohort_engine.pipeline.visits import Row, change_rows, visit_rows
 from cohort_engine.readers.sheet import type_column
-from cohort_engine.schema.columns import TABLES
+from cohort_engine.schema.columns import TABLES, TABLES_WITH_COVARIATES
 from cohort_engine.store import Record, Store
-from cohort_engine.store.parquet import SUFFIX, encode_table, read_table
+from cohort_engine.store.parquet import ARROW_TYPES, SUFFIX, encode_table, read_table
 
-Row = dict[str, Any]
-_TYPES = {"text": pa.string(), "number": pa.float64(), "integer": pa.int64(), "boolean": pa.bool_()}
-_WITH_COVARIATES = ("scans", "visits", "changes")
 _FAILED_QC = "the scan failed quality control"
 _SETBACKS = "setbacks.json"
 
@@ -116,8 +112,10 @@ def _provenance(scan_id: str | None, record: Record) -> Row:
 
 def _table(table: str, rows: list[Row]) -> pa.Table:
     columns = TABLES[table].columns
-    arrays = {name: pa.array([row.get(name) for row in rows], _TYPES[column.kind]) for name, column in columns.items()}
-    for name in rows[0]["covariates"] if rows and table in _WITH_COVARIATES else ():
+    arrays = {
+        name: pa.array([row.get(name) for row in rows], ARROW_TYPES[column.kind]) for name, column in columns.items()
+    }
+    for name in rows[0]["covariates"] if rows and table in TABLES_WITH_COVARIATES else ():
         values = [row["covariates"][name] for row in rows]
         arrays[name] = pa.array(values, pa.string() if all(value is None for value in values) else None)
     return pa.table(arrays)

@@ -10,14 +10,13 @@ from pydantic import BaseModel
 
 from cohort_engine.readers.raw import EYES
 from cohort_engine.readers.sheet import Sheet, column_name, raise_problems, read_sheet
-from cohort_engine.schema.columns import TABLES
+from cohort_engine.schema.columns import RESERVED_NAMES, TABLES
 from cohort_engine.schema.errors import suggest
 from cohort_engine.schema.inputs import MANIFEST
 
 KEYS = ("subject", "eye", "visit")
 _SYNONYMS = {"laterality": "eye", "subject_id": "subject", "subject_number": "subject"}
 _ID = re.compile(r"patient|participant|subj|person|(^|_)p?id$|mrn")
-_JOINED_TABLES = ("scans", "features", "visits", "changes")
 
 
 class ClinicalRow(BaseModel):
@@ -47,7 +46,7 @@ def read_clinical(
     header = _renamed(theirs, renames)
     keys = tuple(key for key in KEYS if key in header)
     names = [name for name in header if name and name not in keys]
-    taken = set(MANIFEST).union(*(TABLES[table].columns for table in _JOINED_TABLES if table in TABLES))
+    taken = RESERVED_NAMES.union(MANIFEST, TABLES["features"].columns)
     problems = [
         f"It has no column {name!r}. {suggest(name, filter(None, theirs))}" for name in renames if name not in theirs
     ]

@@ -222,5 +222,7 @@ def _in_patient(frames: Frames, lengths_mm: NDArray) -> list[Track] | None:
         run = length * complex(float(cosine[0]), float(cosine[2]))
         start = complex(float(corner[0]), float(corner[2])) - run / int(frames.header.Columns) / 2
         tracks.append(Line(start, start + run))
-    stack = as_stack(tracks) if are_usable(tracks) else None
-    return tracks if are_usable(tracks) and (stack is None or stack.pitch > 0) else None
+    if not are_usable(tracks):
+        return None
+    stack = as_stack(tracks)
+    return tracks if stack is None or stack.pitch > 0 else None

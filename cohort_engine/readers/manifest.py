@@ -10,7 +10,7 @@ from cohort_engine.readers.expand import expand
 from cohort_engine.readers.raw import EYES
 from cohort_engine.readers.series import parse_axes
 from cohort_engine.readers.sheet import NOT_AVAILABLE, parse_number, raise_problems, read_sheet
-from cohort_engine.schema.columns import TABLES
+from cohort_engine.schema.columns import RESERVED_NAMES
 from cohort_engine.schema.inputs import DEVICE_SURFACES, GIVEN_SURFACES, MANIFEST, PATH_FIELDS, PATTERNS
 
 _CHOICES = {
@@ -40,8 +40,8 @@ def read_manifest(path: str | Path) -> list[ManifestRow]:
         path, is_header=lambda names: {"subject", "path"} <= set(names), wanted="the columns subject and path. Add one"
     )
     problems = [f"The column {name!r} is there twice." for name, n in Counter(header).items() if name and n > 1]
-    taken = set(header) & set(TABLES["scans"].columns) - set(MANIFEST)
-    problems += [f"The column {name!r} is one that the `scans` table fills in. Rename it." for name in sorted(taken)]
+    taken = set(header) & RESERVED_NAMES - set(MANIFEST)
+    problems += [f"The column {name!r} is one that the tables fill in. Rename it." for name in sorted(taken)]
     if not lines:
         problems.append("It lists no scans.")
 

@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from cohort_engine.readers import cirrus
-from cohort_engine.readers.formats import CIRRUS, files_of, reading_source
+from cohort_engine.readers.formats import CIRRUS, files_of
 from cohort_engine.schema.errors import ScanError, SourceUnavailableError
 from cohort_engine.schema.inputs import DEVICE_SURFACES, PATH_FIELDS
-
-__all__ = ["reading_source", "side_files", "source_digest", "source_stamp"]
 
 # Clocks of file systems are coarse, so a file that is newer than this could change again unnoticed.
 _SETTLED_NS = 3_000_000_000

@@ -125,3 +125,7 @@ TABLES = {
 }
 
 DESCRIBED_TABLES = TABLES | analyses.TABLES
+
+# These carry the covariates, so no covariate can have one of their columns' names.
+TABLES_WITH_COVARIATES = ("scans", "visits", "changes")
+RESERVED_NAMES = frozenset(name for table in TABLES_WITH_COVARIATES for name in TABLES[table].columns)

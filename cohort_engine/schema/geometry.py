@@ -45,6 +45,12 @@ class Ellipse(NamedTuple):
         return 1 / np.hypot(np.cos(turn) / self.major, np.sin(turn) / self.minor)
 
 
+def lines_crossing(starts: NDArray, directions: NDArray) -> NDArray:
+    """The point nearest to all the lines, which are `(line, 2)`."""
+    normals = directions[:, ::-1] * [-1, 1]
+    return np.linalg.lstsq(normals, (normals * starts).sum(axis=1))[0]
+
+
 def _twice_triangle_areas(points: NDArray) -> NDArray:
     following = np.roll(points, -1, axis=1)
     return points[0] * following[1] - points[1] * following[0]

@@ -1,27 +1,16 @@
 """A slab of image flattened on a guide surface: its filters, and the search for surfaces within it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cohort_engine.backend import imaging
-from cohort_engine.graphsearch import Gap, Penalty, Step, SurfaceProblem, find_surfaces
+from cohort_engine.graphsearch import Penalty, Step, SurfaceProblem, find_surfaces
 from cohort_engine.schema.layer_settings import SegmentSettings
 from cohort_engine.segment.grid import Grid, gaussian_taps
 
 _COST_UNITS = 400  # Integer cost of an edge from the noise floor to the brightest layer.
-
-
-class Target(NamedTuple):
-    """One surface to find. `stiffness` is what a slope of 1 against the guide costs, beside `reward`."""
-
-    reward: NDArray
-    stiffness: float
-    span_um: tuple[float, float] | None = None
-    gap_um: tuple[float, float | None] | None = None  # Its least and greatest distance below the target before.
 
 
 @dataclass(frozen=True)
@@ -80,32 +69,21 @@ class Band:
         slope = np.diff(depth, axis=1, append=depth[:, -1:]) / self.grid.pitch_um[1]
         return np.hypot(1, 0.85 * slope)[..., None]
 
-    def search(self, *targets: Target) -> list[NDArray[np.float32]]:
-        """The surfaces of greatest reward, between samples, in µm at every A-scan."""
-        problem = self._problem(targets)
-        samples = find_surfaces(problem, solver=self.settings.solver)
-        return [
-            self.guide_um + self.grid.expand(self.offsets_um[0] + self.step_um * _between_samples(target.reward, at))
-            for target, at in zip(targets, samples, strict=True)
-        ]
+    def search(self, reward: NDArray, stiffness: float, span_um: tuple[float, float] | None = None) -> NDArray:
+        """The surface of greatest reward, between samples, in µm at every A-scan.
 
-    def _problem(self, targets: Sequence[Target]) -> SurfaceProblem:
-        spans = np.array([target.span_um or self.offsets_um[[0, -1]] for target in targets])
-        first, last = np.rint((spans - self.offsets_um[0]) / self.step_um).astype(int).T
-        n_labels = int((last - first).max()) + 1
-        origin = np.minimum(first, self.offsets_um.size - n_labels)
-        costs = np.empty((len(targets), *self.values.shape[:2], n_labels), np.int32)
-        rules: list[Step | Gap] = []
-        for index, (target, start) in enumerate(zip(targets, origin, strict=True)):
-            costs[index] = np.rint(target.reward[..., start : start + n_labels] * -_COST_UNITS)
-            for axis in self.grid.axes:
-                slope = self.step_um / self.grid.pitch_um[axis]
-                weight = max(round(_COST_UNITS * self.settings.stiffness * target.stiffness * slope), 1)
-                rules.append(Step(index, axis, closed=self.grid.closed, penalty=Penalty.linear(weight)))
-            if target.gap_um:
-                low, high = (None if um is None else round(um / self.step_um) for um in target.gap_um)
-                rules.append(Gap(index - 1, index, low=low, high=high))
-        return SurfaceProblem(costs, rules, origin[:, None, None], first[:, None, None], last[:, None, None])
+        `stiffness` is what a slope of 1 against the guide costs, beside `reward`.
+        """
+        span = np.array(span_um or self.offsets_um[[0, -1]])
+        first, last = np.rint((span - self.offsets_um[0]) / self.step_um).astype(int)
+        costs = np.rint(reward[None, ..., first : last + 1] * -_COST_UNITS).astype(np.int32)
+        rules = []
+        for axis in self.grid.axes:
+            slope = self.step_um / self.grid.pitch_um[axis]
+            weight = max(round(_COST_UNITS * self.settings.stiffness * stiffness * slope), 1)
+            rules.append(Step(0, axis, closed=self.grid.closed, penalty=Penalty.linear(weight)))
+        (at,) = find_surfaces(SurfaceProblem(costs, rules, first), solver=self.settings.solver)
+        return self.guide_um + self.grid.expand(self.offsets_um[0] + self.step_um * _between_samples(reward, at))
 
 
 def _slab_weights(centres: NDArray, thickness: float, start: float, stop: float) -> NDArray:

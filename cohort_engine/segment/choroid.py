@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from cohort_engine.segment.band import Target
 from cohort_engine.segment.volume import Volume
 
 _THINNEST_UM, _THICKEST_UM = 24.0, 520.0
@@ -29,5 +28,5 @@ def find_choroid_bottom(volume: Volume, membrane_um: NDArray, from_disc_um: NDAr
     brightening = (wall.values - 0.5 * np.minimum(np.median(wall.values, axis=(0, 1)), 0)) * gain
     reward = ending + 1.5 * np.maximum(brightening, -0.034) - 0.0006 * band.offsets_um
     reward *= np.clip(wall.grid.reduce(from_disc_um) / 100, 0.1, 1)[..., None]
-    (bottom,) = wall.search(Target(reward, stiffness=0.3 if is_cube else 0.6, span_um=(_THINNEST_UM, _THICKEST_UM)))
+    bottom = wall.search(reward, stiffness=0.3 if is_cube else 0.6, span_um=(_THINNEST_UM, _THICKEST_UM))
     return membrane_um + volume.grid.blur(bottom - membrane_um, 120)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from cohort_engine.segment.band import Band, Target
+from cohort_engine.segment.band import Band
 from cohort_engine.segment.volume import Volume
 
 
@@ -11,21 +11,20 @@ def find_ilm(volume: Volume, overview: Band) -> NDArray[np.float32]:
     grid = volume.grid
     # In a cube the prior pulls from all sides, and a stiff one would stretch a lid over the cup.
     ease = 0.33 if grid.is_cube else 1
-    (rough,) = overview.search(Target(_first_tissue(overview, volume.noise), 0.12 * ease))
+    rough = overview.search(_first_tissue(overview, volume.noise), 0.12 * ease)
     if not grid.is_cube:
         # A long line is steep, so its prior must be about the globe's curve and not the horizontal.
         globe = volume.band(grid.blur(rough, 400), (-800, 1200), step_um=16, pitch_um=35).blurred(25)
-        (rough,) = globe.search(Target(_first_tissue(globe, volume.noise), 0.12))
+        rough = globe.search(_first_tissue(globe, volume.noise), 0.12)
     # The wall of a cup can pass through hundreds of micrometres within one of the overview's columns.
     wide = volume.band(rough, (-160, 200), step_um=10, pitch_um=30)
     reward = _contrast(wide, 35) - 0.02 * _tissue_above(wide, volume.noise)
     reward -= 0.005 * np.maximum(wide.offsets_um - 80, 0)
-    (close,) = wide.search(Target(reward, 0.12 * ease, span_um=(-120, 160)))
+    close = wide.search(reward, 0.12 * ease, span_um=(-120, 160))
     narrow = volume.band(grid.blur(close - rough, 15) + rough, (-36, 30), step_um=3, pitch_um=20).blurred(15)
     # Weighing the rise by the light above it keeps to the foot of an edge that slope or defocus has spread.
     reward = narrow.rise(3) / (1 + 2 * np.maximum(narrow.mean(-9, 0), 0)) - 0.1 * narrow.mean(-15, 0)
-    (ilm,) = narrow.search(Target(reward, stiffness=0.35, span_um=(-21, 15)))
-    return ilm
+    return narrow.search(reward, stiffness=0.35, span_um=(-21, 15))
 
 
 def _first_tissue(band: Band, noise: float) -> NDArray:

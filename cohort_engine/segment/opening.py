@@ -13,8 +13,8 @@ from cohort_engine.segment.grid import Grid
 _PRESENT = 0.36  # Of the scan's usual evidence.
 _N_SPOKES = 72
 _RADIAL_STEP_UM = 15.0
-_SMALLEST_RADIUS_UM = 300.0
-_SHORTEST_CHORD_UM = 350.0
+SMALLEST_RADIUS_UM = 300.0
+SHORTEST_CHORD_UM = 350.0
 
 
 class Contour(NamedTuple):
@@ -58,7 +58,7 @@ def find_chords(grid: Grid, evidence: NDArray) -> list[slice]:
         total = np.concatenate([[0], np.cumsum(np.where(score > 0, score * (1 - position**2), score / 2) - 0.02)])
         stop = int(np.argmax(total - np.minimum.accumulate(total)))
         start = int(np.argmin(total[: stop + 1]))
-        is_opening = (stop - start) * grid.spacing_um[1] >= _SHORTEST_CHORD_UM and not grid.closed
+        is_opening = (stop - start) * grid.spacing_um[1] >= SHORTEST_CHORD_UM and not grid.closed
         chords.append(slice(start, stop) if is_opening else slice(0, 0))
     return chords
 
@@ -70,7 +70,7 @@ def trace_contour(grid: Grid, evidence: NDArray, *, max_radius_um: float) -> Con
     blobs = grid.blur(missing + 1, 400) * (1 - 0.3 * (across**2 + along**2))
     contour = Contour(np.array(np.unravel_index(blobs.argmax(), blobs.shape)) * grid.spacing_um, np.zeros(_N_SPOKES))
     radii = np.arange(_RADIAL_STEP_UM / 2, max_radius_um, _RADIAL_STEP_UM)
-    smallest = round(_SMALLEST_RADIUS_UM / _RADIAL_STEP_UM)
+    smallest = round(SMALLEST_RADIUS_UM / _RADIAL_STEP_UM)
     rules = [Step(0, 0, closed=True, penalty=Penalty.quadratic(25, reach=8))]
     for _ in range(3):
         centre = polygon_centroid(contour.points_um()) if contour.radius_um.any() else contour.centre_um

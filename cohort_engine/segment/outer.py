@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from cohort_engine.segment.band import Band, Target
+from cohort_engine.segment.band import Band
 from cohort_engine.segment.landmarks import Landmarks
 from cohort_engine.segment.volume import Volume
 
@@ -22,14 +22,12 @@ def locate_membrane(
     # Under a shadow the complex is faint, yet nothing bright lies below it.
     light_below = np.maximum.accumulate(epithelium[..., ::-1], axis=-1)[..., ::-1]
     reward /= np.maximum(light_below, 0) + np.float32(0.75)
-    (membrane,) = band.search(Target(landmarks.bind(band, reward), stiffness, span_um))
-    return membrane
+    return band.search(landmarks.bind(band, reward), stiffness, span_um)
 
 
 def find_rpe_bottom(volume: Volume, guide_um: NDArray) -> NDArray[np.float32]:
     band = volume.band(guide_um, (-44, 36), step_um=4, pitch_um=60 if volume.grid.is_cube else 30).blurred(60)
-    (bottom,) = band.search(Target(0.15 * band.mean(-20, 0) - band.rise(5.4), stiffness=1.6, span_um=(-24, 24)))
-    return bottom
+    return band.search(0.15 * band.mean(-20, 0) - band.rise(5.4), stiffness=1.6, span_um=(-24, 24))
 
 
 def find_rpe_top(volume: Volume, guide_um: NDArray) -> NDArray[np.float32]:
@@ -43,8 +41,7 @@ def find_rpe_top(volume: Volume, guide_um: NDArray) -> NDArray[np.float32]:
     # The complex is nearly as thick everywhere, so its usual thickness settles the doubtful stretches.
     overall = reward.mean(axis=(0, 1), keepdims=True) if volume.grid.is_cube else band.grid.blur(reward, 1500)
     reward -= 0.0025 * np.abs(band.offsets_um - band.offsets_um[overall.argmax(axis=-1)][..., None])
-    (top,) = band.search(Target(reward, stiffness=0.8, span_um=(-92, -32)))
-    return top
+    return band.search(reward, stiffness=0.8, span_um=(-92, -32))
 
 
 def membrane_evidence(volume: Volume, membrane_um: NDArray, ilm_um: NDArray) -> NDArray[np.float32]:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from cohort_engine.segment.band import Band, Target
+from cohort_engine.segment.band import Band
 from cohort_engine.segment.volume import Volume
 
 _THINNEST_UM = 8.0
@@ -24,13 +24,13 @@ def find_rnfl_bottom(volume: Volume, ilm_um: NDArray, membrane_um: NDArray, from
     # The layers under the nerve fibres thin away at the disc's edge.
     layered = np.clip(from_disc / 150, 0, 1)
     reward = _fibre_reward(band, depth, height, layered) * band.grid.reduce(lit)[..., None]
-    (rough,) = band.search(Target(reward - _implausibility(depth, height, from_disc, layered), 0.3))
+    rough = band.search(reward - _implausibility(depth, height, from_disc, layered), 0.3)
 
     guide = membrane_um + grid.blur(rough - membrane_um, 60)
     narrow = volume.band(guide, (-36, 36), step_um=4, pitch_um=60 if grid.is_cube else 30).blurred(32)
     reward = np.maximum(-narrow.rise(4), 0) * narrow.grid.reduce(lit)[..., None]
     reward -= np.clip((_THINNEST_UM - narrow.below(ilm_um)) / 20, 0, 1) + 0.004 * np.abs(narrow.offsets_um)
-    (bottom,) = narrow.search(Target(reward, stiffness=0.7, span_um=(-24, 24)))
+    bottom = narrow.search(reward, stiffness=0.7, span_um=(-24, 24))
     return np.maximum(membrane_um + grid.blur(bottom - membrane_um, 25), ilm_um)
 
 

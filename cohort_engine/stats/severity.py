@@ -174,7 +174,8 @@ class SubjectForest(RegressorMixin, _Freezable):
 def score_and_grade(model: FuzzyKNN | SubjectForest, features: NDArray) -> NDArray:
     """`(row, 2)`: the continuous score, and the whole grade."""
     if isinstance(model, FuzzyKNN):
-        return np.column_stack([model.predict_proba(features) @ model.classes_, model.predict(features)])
+        memberships = model.predict_proba(features)
+        return np.column_stack([memberships @ model.classes_, model.classes_[memberships.argmax(axis=1)]])
     score = model.predict(features)
     return np.column_stack([score, nearest_grade(score)])
 

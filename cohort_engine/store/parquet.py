@@ -13,6 +13,7 @@ from cohort_engine.schema.errors import UsageError
 from cohort_engine.store.snapshots import Snapshot
 
 SUFFIX = ".parquet"
+ARROW_TYPES = {"text": pa.string(), "number": pa.float64(), "integer": pa.int64(), "boolean": pa.bool_()}
 
 LazyTables = Mapping[str, Callable[[], pa.Table]]
 

@@ -7,6 +7,8 @@ from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
 
 from cohort_engine.schema.errors import UsageError, suggest
 from cohort_engine.schema.section import Section
+from cohort_engine.stats.contrasts import MOST_PERMUTATIONS
+from cohort_engine.stats.subjects import MOST_FOLDS
 
 MOST_GROUPS = 12
 
@@ -17,7 +19,7 @@ def _several(value: Any) -> Any:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_several), Field(max_length=200)]
-Folds = Annotated[int | None, Field(ge=3, le=200)]
+Folds = Annotated[int | None, Field(ge=3, le=MOST_FOLDS)]
 Unit = Literal["subject", "eye"]
 
 
@@ -42,7 +44,7 @@ class Compare(Adjusted):
     on: Literal["residuals", "sectors"] | None = None
     groups: Names = ()
     unit: Unit = "subject"
-    permutations: int = Field(default=10_000, ge=0, le=100_000)
+    permutations: int = Field(default=10_000, ge=0, le=MOST_PERMUTATIONS)
     equal_variance: bool = False
 
 

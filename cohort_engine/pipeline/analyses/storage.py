@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from cohort_engine.pipeline.reading import Reader
 
 ABOUT, MODEL, _INDEX = "about.json", "model.npz", "index.json"
-_TYPES = {"text": pa.string(), "number": pa.float64(), "integer": pa.int64(), "boolean": pa.bool_()}
 
 # By lock, or "" for none, and then by name: a folder and its files.
 Index = dict[str, dict[str, dict[str, Any]]]
@@ -185,7 +184,7 @@ def _update(store: Store, change: Callable[[Index], None]) -> None:
 
 
 def _schema(table: str) -> pa.Schema:
-    return pa.schema({name: _TYPES[column.kind] for name, column in TABLES[table].columns.items()})
+    return pa.schema({name: parquet.ARROW_TYPES[column.kind] for name, column in TABLES[table].columns.items()})
 
 
 def _typed(table: str, rows: "pd.DataFrame") -> pa.Table:

@@ -178,8 +178,8 @@ class Study:
             raise UsageError(f"{clash.pop()} cannot be both analysed and adjusted for. Drop it from the covariates.")
         coding = learn_coding(self.rows[among], self.covariates, getattr(self.options, "factors", ()))
         terms = (f"{name} ({'linear' if 'scale' in code else 'categories'})" for name, code in coding.items())
-        if coding and (text := f"Adjusted for {', '.join(terms)}.") not in self._notes:
-            self.note(text)
+        if coding:
+            self.note(f"Adjusted for {', '.join(terms)}.")
         return coding, encode(self.rows, coding)
 
     def note(self, text: str) -> None:

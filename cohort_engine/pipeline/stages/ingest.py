@@ -17,8 +17,9 @@ def step(path: str, source_digest: str, fields: Mapping[str, Any]) -> Step:
 
 
 def compute(step: Step, inputs: Mapping[str, Result]) -> Result:
+    from cohort_engine.readers.formats import reading_source
     from cohort_engine.readers.scan import read_scan
-    from cohort_engine.readers.source import reading_source, source_digest
+    from cohort_engine.readers.source import source_digest
 
     path, fields = Path(step.private[0]), step.private[1]
     try:

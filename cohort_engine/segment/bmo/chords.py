@@ -4,16 +4,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cohort_engine.schema.errors import ScanError
+from cohort_engine.schema.geometry import lines_crossing
 from cohort_engine.segment.bmo import outline
-from cohort_engine.segment.bmo.cube import SMALLEST_RADIUS_UM
 from cohort_engine.segment.bmo.estimators import clustered_mean, estimate_ends
 from cohort_engine.segment.bmo.outline import Anchors
 from cohort_engine.segment.bmo.profiles import NORMAL_RADIUS_UM, ending_cost_um, size_prior_um
 from cohort_engine.segment.bmo.view import View
+from cohort_engine.segment.opening import SHORTEST_CHORD_UM, SMALLEST_RADIUS_UM
 
 _SIDES = (-1, 1)
 _ESTIMATE_PULL, _ESTIMATE_REACH_UM = 0.1, 300.0
-_SHORTEST_CHORD_UM = 350.0
 _LEAST_UNSEEN_UM = 450.0
 _OFF_CENTRE_COST = 0.2  # A gap far from the middle of a B-scan is more likely lost signal.
 _FEWEST_RADIALS = 4
@@ -48,7 +48,7 @@ def _rough_ends(view: View, max_radius_um: float) -> NDArray:
     spacing, n_ascans = view.grid.spacing_um[1], view.grid.native_shape[1]
     edges_um = spacing * np.arange(n_ascans + 1)
     centre = np.arange(0, edges_um[-1], 2 * outline.STEP_UM)[:, None]
-    radius = np.arange(_SHORTEST_CHORD_UM / 2, max_radius_um, 2 * outline.STEP_UM)
+    radius = np.arange(SHORTEST_CHORD_UM / 2, max_radius_um, 2 * outline.STEP_UM)
     prior = 2 * _size_prior_um(view, radius) + _OFF_CENTRE_COST * np.abs(centre - edges_um[-1] / 2)
     ends = np.full((len(view.missing), 2), np.nan)
     for bscan, missing in enumerate(view.missing):
@@ -97,7 +97,7 @@ def _refine_lines(view: View, rough: NDArray, max_radius_um: float) -> NDArray:
             miss = np.nan_to_num(np.abs(ascans - clustered_mean(estimates[:, end])) * spacing)
             cost = _costs_um(view, bscan, ascans) + prior + _ESTIMATE_PULL * np.minimum(miss, _ESTIMATE_REACH_UM)
             ends[bscan, end] = ascans[cost.argmin()]
-    ends[~(np.diff(ends)[:, 0] * spacing >= _SHORTEST_CHORD_UM)] = np.nan
+    ends[~(np.diff(ends)[:, 0] * spacing >= SHORTEST_CHORD_UM)] = np.nan
     return np.clip(ends, -0.5, view.grid.native_shape[1] - 0.5)
 
 
@@ -109,8 +109,7 @@ def _steps_mm(view: View) -> NDArray:
 def _hub(view: View) -> NDArray:
     """The fractional A-scan of each radial at which they all cross."""
     starts, steps = np.column_stack([view.x_mm[:, 0], view.y_mm[:, 0]]), _steps_mm(view)
-    normals = steps[:, ::-1] * [-1, 1]
-    crossing = np.linalg.lstsq(normals, (normals * starts).sum(axis=1))[0]
+    crossing = lines_crossing(starts, steps)
     return ((crossing - starts) * steps).sum(axis=1) / (steps**2).sum(axis=1)
 
 

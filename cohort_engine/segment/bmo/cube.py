@@ -12,10 +12,9 @@ from cohort_engine.segment.bmo import outline
 from cohort_engine.segment.bmo.outline import Anchors
 from cohort_engine.segment.bmo.profiles import NORMAL_RADIUS_UM, depth_at_end_um, ending_cost_um, size_prior_um
 from cohort_engine.segment.bmo.view import View
-from cohort_engine.segment.opening import Contour, trace_contour
+from cohort_engine.segment.opening import SMALLEST_RADIUS_UM, Contour
 
 _ANGLES = np.linspace(0, 2 * np.pi, 72, endpoint=False)
-SMALLEST_RADIUS_UM = 300.0
 _WIDEST_SHADOW_UM = 2800.0
 
 
@@ -91,7 +90,7 @@ def runs_off(view: View, contour: Contour) -> bool:
 
 def _first_guess(view: View, points: Points) -> Contour | None:
     """From the cube's own evidence, unless it shows no disc where the points lie."""
-    rough = trace_contour(view.grid, view.evidence, max_radius_um=2000)
+    rough = view.rough_contour
     if points.given.size < 2:
         return rough
     middle = points.places_um.mean(axis=1)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from cohort_engine.schema.layer_settings import SegmentSettings
 from cohort_engine.segment.band import Band
 from cohort_engine.segment.grid import Grid
+from cohort_engine.segment.opening import Contour, trace_contour
 from cohort_engine.segment.volume import Volume
 
 _RIDGE = 0.3  # The least contrast of a membrane, as a share of its brightness.
@@ -32,6 +33,10 @@ class View:
     @cached_property
     def volume(self) -> Volume:
         return Volume.of(self.scan, SegmentSettings())
+
+    @cached_property
+    def rough_contour(self) -> Contour | None:
+        return trace_contour(self.grid, self.evidence, max_radius_um=2000)
 
     @cached_property
     def membrane_um(self) -> NDArray:
