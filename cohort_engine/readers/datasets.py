@@ -13,7 +13,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from cohort_engine.readers.formats import head_of
-from cohort_engine.readers.raw import AXES, EYES, Line, Series, check_limits, check_shape
+from cohort_engine.readers.raw import AXES, EYES, Line, Series, check_limits, check_shape, require_same_eye
 from cohort_engine.readers.tracks import are_usable
 from cohort_engine.schema.errors import ScanError
 from cohort_engine.schema.inputs import GIVEN_SURFACES, PATTERNS
@@ -57,9 +57,10 @@ def list_series(path: Path) -> list[Series]:
     return [series]
 
 
-def read_maps(path: Path, names: Collection[str]) -> dict[str, NDArray]:
+def read_maps(path: Path, names: Collection[str], eye: str | None = None) -> dict[str, NDArray]:
     """Those of `names` that the dataset has, as `(bscan, ascan)`."""
     with _open(path) as dataset:
+        require_same_eye(dataset.attrs.get("eye"), eye)
         maps = {name: dataset[name].transpose("bscan", "ascan") for name in names if name in dataset}
         for values in maps.values():
             check_limits(values.shape)

@@ -7,7 +7,7 @@ from defusedxml import ElementTree  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
 from cohort_engine.readers.formats import xml_text
-from cohort_engine.readers.raw import EYES
+from cohort_engine.readers.raw import require_same_eye
 from cohort_engine.schema.errors import ScanError
 
 # Labels and counts change between versions, so surfaces are matched by name. A later entry beats an earlier.
@@ -19,9 +19,7 @@ def read_iowa(path: Path, eye: str | None) -> dict[str, NDArray]:
     root = ElementTree.fromstring(xml_text(path))
     if root.tag != "surfaces" or root.findtext("unit", "voxel").strip() != "voxel":
         raise ScanError("The XML file in `surfaces` is not an Iowa surfaces file in voxels. Give *_Surfaces_*.xml.")
-    drawn_on = EYES.get(root.findtext("scan_characteristics/laterality", "").strip().lower())
-    if eye and drawn_on and drawn_on != eye:
-        raise ScanError(f"`surfaces` were drawn on {drawn_on}, but the scan is {eye}. Give this scan's own.")
+    require_same_eye(root.findtext("scan_characteristics/laterality"), eye)
     by_name = {
         surface.findtext("name", "").rpartition("(")[2].strip(") "): surface for surface in root.iterfind("surface")
     }

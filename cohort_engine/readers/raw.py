@@ -135,3 +135,10 @@ def read_array(stream: Any, shape: Sequence[int], dtype: "DTypeLike") -> "NDArra
 def upright(array: "NDArray", axes: Sequence[str]) -> "NDArray":
     """An array whose axes are `axes`, as `(bscan, depth, ascan)`."""
     return array.transpose([axes.index(axis) for axis in AXES])
+
+
+def require_same_eye(stated: object, eye: str | None) -> None:
+    """`stated` is what a file of surfaces says of its eye, if anything."""
+    drawn_on = EYES.get(str(stated).strip().lower())
+    if eye and drawn_on and drawn_on != eye:
+        raise ScanError(f"`surfaces` were drawn on {drawn_on}, but the scan is {eye}. Give this scan's own.")

@@ -48,6 +48,7 @@ def given_surfaces(series: Series, layout: Layout, fields: Mapping[str, Any], ey
 def _read(path: Path, series: Series, layout: Layout, fields: Mapping[str, Any], eye: str) -> tuple[Surfaces, str]:
     require_side_file("surfaces", path)
     found, row_um = formats.identify(path), layout.spacing["spacing_z_um"]
+    checked_eye = None if fields.get("eye_override") else eye
     if fields.get("surface_labels"):
         return _from_rows(_mask_edges(path, series, fields), series, layout), "label mask"
     if found is formats.DICOM:
@@ -57,23 +58,23 @@ def _read(path: Path, series: Series, layout: Layout, fields: Mapping[str, Any],
     if path.suffix.lower() == ".xml":
         from cohort_engine.readers.iowa import read_iowa
 
-        rows = read_iowa(path, None if fields.get("eye_override") else eye)
+        rows = read_iowa(path, checked_eye)
         return {name: _fitted(depth, layout.positions.shape) * row_um for name, depth in rows.items()}, "Iowa XML"
 
     rows = {
         re.sub("_(um|px)$", "", name): depth / (1 if name.endswith("_px") else row_um)
-        for name, depth in _named_arrays(path, found).items()
+        for name, depth in _named_arrays(path, found, checked_eye).items()
     }
     if found in (formats.NETCDF, formats.ZARR):  # As exported, so in the stored order.
         return {name: _fitted(depth, layout.positions.shape) * row_um for name, depth in rows.items()}, "arrays"
     return _from_rows(rows, series, layout), "arrays"
 
 
-def _named_arrays(path: Path, found: formats.Format | None) -> Surfaces:
+def _named_arrays(path: Path, found: formats.Format | None, eye: str | None) -> Surfaces:
     if found in (formats.NETCDF, formats.ZARR):
         from cohort_engine.readers.datasets import read_maps
 
-        return read_maps(path, _ARRAY_NAMES)
+        return read_maps(path, _ARRAY_NAMES, eye)
     if found is formats.MAT:
         from cohort_engine.readers.matlab import read_variables
 

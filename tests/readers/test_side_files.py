@@ -118,6 +118,9 @@ def test_arrays_are_in_the_files_order_and_exports_in_ours(tmp_path, vol):
     for path in (tmp_path / "s.npz", tmp_path / "s.mat", *write_arrays(ours, tmp_path, "s", "netcdf")):
         scan = read_scan(vol, {"surfaces": path})
         np.testing.assert_allclose([scan.given_ilm, scan.given_rpe_bottom], [20 * ILM, 20 * ILM + 300])
+    fellow = ours.assign_attrs(eye={"OD": "OS", "OS": "OD"}[given.eye])
+    with pytest.raises(ScanError, match="drawn on"):
+        read_scan(vol, {"surfaces": write_arrays(fellow, tmp_path, "fellow", "netcdf")[0]})
 
 
 @pytest.mark.parametrize(
