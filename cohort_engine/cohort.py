@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import xarray as xr
     from distributed import Client
 
+    from cohort_engine.measure import ShapeModel
     from cohort_engine.pipeline.clinical import Joined
     from cohort_engine.pipeline.requests import Request
     from cohort_engine.pipeline.run import Run
@@ -222,6 +223,10 @@ class Cohort:
     def atlas(self) -> "xr.Dataset":
         """The pinned template, and each matched scan's momenta and residuals, read when used."""
         return self._reader.atlas()
+
+    def shape_models(self) -> "dict[str, ShapeModel]":
+        """The pinned models of Bruch's membrane, `2d` and `3d`: their modes, explained variance and reconstruction."""
+        return self._reader.shape_models()
 
     def maps(self) -> "xr.Dataset":
         """Every usable cube's thickness maps `(scan, y, x)`, read when used. Labels and covariates are coordinates."""

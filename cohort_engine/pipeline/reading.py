@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from cohort_engine.pipeline.analyses import analysis_tables
+from cohort_engine.schema.disc import SHAPE_MODELS
 from cohort_engine.schema.errors import UsageError, suggest
 from cohort_engine.schema.variables import join_datasets
 from cohort_engine.store import Record, Snapshot, Store
@@ -15,6 +16,8 @@ from cohort_engine.store.parquet import LazyTables, select, tables_in
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from cohort_engine.measure import ShapeModel
 
 SCAN_ARRAY_STAGES = ("ingest", "segment", "bmo", "measure")
 
@@ -83,6 +86,17 @@ class Reader:
             objective=model.values["objective"],
             converged=int(model.values["converged"]),
         )
+
+    def shape_models(self) -> "dict[str, ShapeModel]":
+        from cohort_engine.measure import ShapeModel
+
+        models = self.records(["shape_model"])
+        if not models:
+            raise UsageError("This store has no shape models. `cohort-engine status` says why.")
+        dataset = self.store.results.load(models[0][1])
+        return {
+            kind: ShapeModel.from_dataset(kind, dataset) for kind in SHAPE_MODELS if f"shape_mean_{kind}" in dataset
+        }
 
     def maps(self) -> "xr.Dataset":
         from cohort_engine.store.stack import stack_results

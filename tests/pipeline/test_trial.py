@@ -83,6 +83,9 @@ def test_new_scans_move_no_earlier_row_until_a_refit(trial, finished, tmp_path, 
     pd.testing.assert_frame_equal(cohort.table("atlas")[:3], finished[0].table("atlas"), check_exact=True)
     six = cohort.table("features")
     assert six.bm_shape_3d.notna().all()
+    assert cohort.shape_models()["3d"].bowing(cohort.scan("c0").landmarks_3d.values) == pytest.approx(
+        six.bm_shape_3d[0]
+    )
     run(small_rows(tmp_path, [6]))
     pd.testing.assert_frame_equal(cohort.table("features")[:6], six, check_exact=True)
     assert cohort.table("atlas").in_training.tolist() == [True] * 3 + [False] * 4
