@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from cohort_engine.engine.cluster import Workers
 from cohort_engine.pipeline.analyses import Analyses
+from cohort_engine.pipeline.devices import open_workers
 from cohort_engine.pipeline.reading import Reader
 from cohort_engine.schema.errors import UsageError, suggest
+from cohort_engine.schema.places import absolute
 from cohort_engine.store import Store
 
 if TYPE_CHECKING:
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 
     from cohort_engine.measure import ShapeModel
     from cohort_engine.pipeline.clinical import Joined
+    from cohort_engine.pipeline.corrections import Corrections
+    from cohort_engine.pipeline.report_plots import Plots
     from cohort_engine.pipeline.requests import Request
     from cohort_engine.pipeline.run import Run
     from cohort_engine.pipeline.status import Status
@@ -33,10 +37,15 @@ class Cohort:
     """
 
     def __init__(self, path: str | Path, at: str | None = None) -> None:
-        self.path, self.at = Path(path).expanduser().resolve(), at
+        self.path, self.at = absolute(path), at
 
     def __repr__(self) -> str:
         return f"Cohort({str(self.path)!r}" + (f", at={self.at!r})" if self.at else ")")
+
+    def _repr_html_(self) -> str:
+        from cohort_engine.pipeline.report_plots import notebook_html
+
+        return notebook_html(self._reader)
 
     @property
     def _store(self) -> Store:
@@ -110,6 +119,20 @@ class Cohort:
         """Statistics on the tables and the atlas: `compare`, `classify`, `severity`, `trend` and more."""
         return Analyses(self._reader)
 
+    @property
+    def plot(self) -> "Plots":
+        """The report's figures, as matplotlib Figures."""
+        from cohort_engine.pipeline.report_plots import Plots
+
+        return Plots(self._reader)
+
+    @property
+    def corrections(self) -> "Corrections":
+        """A reviewer's verdicts and corrections, as the review page makes them."""
+        from cohort_engine.pipeline.corrections import Corrections
+
+        return Corrections(self._store)
+
     def add(self, manifest: str | Path) -> None:
         """Add or update a manifest's scans. They are `pending` until `run`."""
         self._request(manifest).record()
@@ -152,7 +175,7 @@ class Cohort:
             raise UsageError(f"There is no stage {until!r}. {suggest(until, STAGES)}")
         if manifest is None:
             self._store.require()
-        pool, request = Workers(client, workers), self._request(manifest, settings, models)
+        pool, request = open_workers(client, workers), self._request(manifest, settings, models)
         if dry_run:
             return request.preview()
         with pool:
@@ -232,6 +255,24 @@ class Cohort:
         """Every usable cube's thickness maps `(scan, y, x)`, read when used. Labels and covariates are coordinates."""
         return self._reader.maps()
 
+    def report(
+        self,
+        output: str | Path | None = None,
+        *,
+        unmask: bool = False,
+        client: "Client | str | None" = None,
+        workers: int | None = None,
+        progress: bool = True,
+    ) -> str:
+        """Write the HTML report into the store, or whole into the folder `output`. Returns its first page."""
+        from cohort_engine.engine.driver import Driver
+        from cohort_engine.pipeline.report import write_report
+
+        reader = self._reader
+        with open_workers(client, workers) as pool:
+            driver = Driver(pool, progress, reader.store.unseen)
+            return write_report(reader, driver, None if output is None else Path(output), unmask=unmask)
+
     def export(
         self, what: str, destination: str | Path, *, format: str | None = None, only: Sequence[str] = ()
     ) -> list[Path]:
@@ -241,6 +282,9 @@ class Cohort:
         """
         from cohort_engine.pipeline.exports import export
 
+        if what == "corrections":
+            self.corrections.export(Path(destination))
+            return [Path(destination)]
         return export(self._reader, what, Path(destination), format, [only] if isinstance(only, str) else only)
 
     def lock(self, name: str) -> None:
@@ -266,5 +310,5 @@ class Cohort:
         from cohort_engine.pipeline.run import Run
 
         self._store.require()
-        with Workers(client, workers) as pool:
+        with open_workers(client, workers) as pool:
             yield Run(self._store, load_registry(self._store), Driver(pool, progress))

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from cohort_engine.pipeline.analyses import Analyses
 from cohort_engine.pipeline.reading import Reader
-from cohort_engine.schema.settings import AtlasSettings
+from cohort_engine.schema.atlas_settings import AtlasSettings
 from cohort_engine.schema.variables import make_dataset
 from cohort_engine.store import Record, Store
 from cohort_engine.store.parquet import SUFFIX, encode_table

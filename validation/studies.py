@@ -19,8 +19,8 @@ import pandas as pd
 from scipy import ndimage
 
 from cohort_engine.fshape import FShape, build_atlas
+from cohort_engine.schema.atlas_settings import AtlasSettings
 from cohort_engine.schema.disc import LEE_RINGS_MM, LEE_SECTORS, QUADRANTS
-from cohort_engine.schema.settings import AtlasSettings
 from cohort_engine.simulate import draw_eye, true_measures
 from validation.stats_store import complete, write_atlas, write_store
 

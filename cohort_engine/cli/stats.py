@@ -19,7 +19,7 @@ def _several(help: str, *names: str) -> Any:
     return _option(help, *names, metavar="A,B")
 
 
-StorePath = Annotated[Path, typer.Argument(metavar="STORE", help="The store's folder.")]
+StorePath = Annotated[str, typer.Argument(metavar="STORE", help="The store's folder.")]
 Stored = Annotated[str, typer.Argument(metavar="NAME", help="A stored analysis.")]
 Name = Annotated[str | None, _option("Store it under this name, replacing any analysis that has it.")]
 Where = Annotated[str | None, _option("Keep the rows that meet this condition.", metavar="SQL")]

@@ -2,11 +2,10 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from importlib.machinery import ModuleSpec
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from cohort_engine.schema.errors import CohortError, UsageError
@@ -63,19 +62,19 @@ class Workers:
                 f"Cannot reach the scheduler: {error}. Check its address, and that it is running."
             ) from None
 
-    def check(self, shared_folder: Path) -> None:
+    def check(self, probe: Callable[[], str | None]) -> None:
         """A worker with another version, or with its own idea of the store, would corrupt the run."""
         if self._cluster == "local":
             return
-        for address, seen in self.client.run(_survey, shared_folder, on_error="return").items():
-            if seen != (__version__, True):
+        for address, seen in self.client.run(_survey, probe, on_error="return").items():
+            if seen != (__version__, None):
                 raise UsageError(
-                    f"The worker {address} needs cohort_engine {__version__} and access to {shared_folder}."
+                    f"The worker {address} needs cohort_engine {__version__} and access to the store and the scans."
                 )
 
 
-def _survey(folder: Path) -> tuple[str, bool]:
-    return __version__, folder.is_dir()
+def _survey(probe: Callable[[], str | None]) -> tuple[str, str | None]:
+    return __version__, probe()
 
 
 @contextmanager

@@ -27,6 +27,10 @@ def task_key(kind: str) -> str:
 class Driver:
     workers: Workers
     show_progress: bool = True
+    probe: Callable[[], str | None] = lambda: None  # Run on a worker, it names what that worker cannot see.
+
+    def check_workers(self) -> None:
+        self.workers.check(self.probe)
 
     def map(
         self,
@@ -57,7 +61,7 @@ class Driver:
         It is asked again after each pass, since a scan's failure can free its partner to go on without it.
         """
         while units := _due_units(ledger, plan()):
-            self.workers.check(ledger.results.root)
+            self.check_workers()
             for unit, outcome in self.map(partial(_run_chains, ledger.results), units, title=title, size=len):
                 ledger.note(outcome or _blame(ledger, unit))
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 class Result(NamedTuple):
     dataset: "xr.Dataset | None" = None
     values: Mapping[str, Any] = {}  # Small JSON figures, kept in the record, from which tables are built.
+    files: Mapping[str, bytes] = {}  # Kept as they are, for `Results.read`.
 
     @property
     def arrays(self) -> "xr.Dataset":

@@ -10,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from cohort_engine.device import active_device
 from cohort_engine.engine.ledger import Ledger, Outcome
 from cohort_engine.engine.steps import Result, Step
 from cohort_engine.schema.errors import (
@@ -32,7 +33,7 @@ def run_unit(results: Results, steps: Sequence[Step]) -> Outcome:
             if source.key not in in_memory:
                 if (record := ledger.record(source)) is None:
                     raise DamagedResultError(f"The store has lost the record {source.key}. Restore it from a backup.")
-                in_memory[source.key] = Result(results.load(record) if record.folder else None, record.values)
+                in_memory[source.key] = Result(results.load(record) if record.variables else None, record.values)
         return {name: in_memory[source.key] for name, source in step.inputs.items()}
 
     for step in filter(ledger.is_due, steps):
@@ -62,10 +63,11 @@ def _compute(step: Step, inputs: dict[str, Result]) -> tuple[Result, str | None]
 
 
 def commit(results: Results, step: Step, result: Result, started: float, failure: str | None = None) -> Record:
-    provenance = step.recipe | _environment()
+    provenance = step.recipe | _environment() | {"device": active_device()}
     provenance["computed_at"] = datetime.now(UTC).isoformat(timespec="seconds")
     provenance["seconds"] = round(time.perf_counter() - started, 3)
-    return results.commit(Record(step.stage.name, step.key, provenance, dict(result.values), failure), result.dataset)
+    record = Record(step.stage.name, step.key, provenance, dict(result.values), failure)
+    return results.commit(record, result.dataset, result.files)
 
 
 @cache
@@ -75,7 +77,6 @@ def _environment() -> dict[str, Any]:
         "software_version": __version__,
         "python": platform.python_version(),
         "libraries": libraries,
-        "device": "cpu",
     }
 
 

@@ -3,6 +3,6 @@
 from cohort_engine.fshape.atlas import Atlas, Fit, build_atlas, fit_template
 from cohort_engine.fshape.matching import Match, match
 from cohort_engine.fshape.shape import FShape
-from cohort_engine.schema.settings import FshapeSettings
+from cohort_engine.schema.atlas_settings import FshapeSettings
 
 __all__ = ["Atlas", "FShape", "Fit", "FshapeSettings", "Match", "build_atlas", "fit_template", "match"]

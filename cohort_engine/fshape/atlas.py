@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from cohort_engine.fshape.matching import Matcher, Solution
 from cohort_engine.fshape.shape import FShape, face_areas
 from cohort_engine.fshape.varifold import Target
+from cohort_engine.schema.atlas_settings import FshapeSettings
 from cohort_engine.schema.errors import UsageError
 from cohort_engine.schema.mapreduce import MapReduce, SerialMapReduce, Sums
-from cohort_engine.schema.settings import FshapeSettings
 
 _HYPERTEMPLATE_STEPS = 4
 _EVALUATIONS_A_ROUND = 12

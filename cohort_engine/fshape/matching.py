@@ -14,7 +14,7 @@ from cohort_engine.fshape.lbfgs import Trial, minimise
 from cohort_engine.fshape.precondition import choose_controls, preconditioner
 from cohort_engine.fshape.shape import FShape, vertex_normals
 from cohort_engine.fshape.varifold import Metric, Patches, Target
-from cohort_engine.schema.settings import FshapeSettings
+from cohort_engine.schema.atlas_settings import FshapeSettings
 
 _INTEGRATION_TOLERANCE_MM = 0.002
 _MOST_STEPS = 16

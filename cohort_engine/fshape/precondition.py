@@ -9,7 +9,7 @@ from scipy import linalg
 
 from cohort_engine.fshape.deformation import kernel_matrix
 from cohort_engine.fshape.shape import FShape, face_areas, share_among_corners, vertex_normals
-from cohort_engine.schema.settings import FshapeSettings
+from cohort_engine.schema.atlas_settings import FshapeSettings
 
 # The Gauss-Newton matrix holds only near a match. Undamped, it lets the mesh crumple to fit the data.
 _MOMENTA_DAMPING, _SIGNAL_DAMPING = 10.0, 2.0

@@ -9,7 +9,7 @@ from scipy import ndimage, spatial
 
 from cohort_engine.measure.closest import closest_distance_um
 from cohort_engine.measure.retina import Retina, Unmeasurable
-from cohort_engine.schema.settings import AtlasSettings
+from cohort_engine.schema.atlas_settings import AtlasSettings
 
 _LEAST_COVERAGE = 0.8
 _SMOOTHING_MM = 0.04  # About half the mesh's spacing, so that vessels do not alias.

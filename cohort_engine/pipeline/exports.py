@@ -27,7 +27,7 @@ _STAGE_OF = {"surfaces": "segment", "maps": "measure", "pictures": "ingest"}
 def export(reader: Reader, what: str, destination: Path, format: str | None, only: Sequence[str]) -> list[Path]:
     if what not in _DEFAULT_FORMATS:
         raise UsageError(f"Cannot export {what!r}. {suggest(what, _DEFAULT_FORMATS)}")
-    if destination.resolve().is_relative_to(reader.store.root):
+    if destination.resolve().is_relative_to(str(reader.store)):
         raise UsageError("An export cannot go inside the store. Name another folder.")
     if what in ("atlas", "models") and (only or format not in (None, _DEFAULT_FORMATS[what])):
         raise UsageError(f"`{what}` is exported whole, as {_DEFAULT_FORMATS[what]}.")
@@ -46,7 +46,7 @@ def export(reader: Reader, what: str, destination: Path, format: str | None, onl
 
     available = dict(reader.records([_STAGE_OF[what]]))
     if what == "maps":
-        available = {scan_id: record for scan_id, record in available.items() if "x/zarr.json" in record.files}
+        available = {scan_id: record for scan_id, record in available.items() if "x" in record.variables}
     if lacking := [scan_id for scan_id in only if scan_id not in available] or ([] if available else ["any scan"]):
         raise UsageError(f"There are no {what} for {', '.join(lacking)}. The `scans` and `features` tables say why.")
     written = []

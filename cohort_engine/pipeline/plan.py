@@ -13,8 +13,8 @@ from cohort_engine.pipeline.visits import preference
 from cohort_engine.readers import cirrus
 from cohort_engine.readers.sheet import type_column
 from cohort_engine.schema import inputs
+from cohort_engine.schema.atlas_settings import AtlasSettings
 from cohort_engine.schema.errors import StoreError
-from cohort_engine.schema.settings import AtlasSettings
 from cohort_engine.store import Record
 
 SCAN_STAGES = ("ingest", "segment", "bmo", "measure")

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from cohort_engine.measure import ShapeModel
+    from cohort_engine.schema.settings import Settings
 
+SETTINGS = "settings.json"
 SCAN_ARRAY_STAGES = ("ingest", "segment", "bmo", "measure")
 
 
@@ -32,11 +34,18 @@ class Reader:
         tables = self.store.tables
         if snapshot := tables.latest() if self.at is None else tables.at(self.store.locks.snapshots(self.at)["tables"]):
             return snapshot
-        raise UsageError(f"{self.store.root} has no tables yet. Run: cohort-engine run STORE --manifest FILE")
+        raise UsageError(f"{self.store} has no tables yet. Run: cohort-engine run STORE --manifest FILE")
 
     @cached_property
     def tables(self) -> LazyTables:
         return {**analysis_tables(self), **tables_in(self.snapshot)}
+
+    @cached_property
+    def settings(self) -> "Settings":
+        """Those with which the tables were made. A snapshot of format 1 does not hold them, and gives the defaults."""
+        from cohort_engine.schema.settings import Settings
+
+        return Settings.model_validate_json(self.snapshot.read(SETTINGS) if SETTINGS in self.snapshot.files else "{}")
 
     def table(self, name: str) -> pa.Table:
         if name not in self.tables:

@@ -139,5 +139,5 @@ def _parse(store: Store, snapshot: Snapshot | None) -> Registry:
     if snapshot:
         return Registry.model_validate_json(snapshot.read(_FILE))
     if store.tables.latest() and not store.registry.latest():
-        raise StoreError(f"{Path(store.root, 'private')} is missing or unreadable, so this store can only be queried.")
+        raise StoreError(f"{store}/private is missing or unreadable, so this store can only be queried.")
     return Registry()

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from cohort_engine.engine.driver import Driver
 from cohort_engine.engine.ledger import Outcome
@@ -30,7 +31,7 @@ _FILTERED_SCANS = (
 
 class Run:
     def __init__(self, store: Store, registry: Registry, driver: Driver) -> None:
-        self.store, self.registry, self.driver = store, registry, driver
+        self.store, self.registry, self.driver = store, registry, replace(driver, probe=store.unseen)
         self.ledger = open_ledger(store, remember_setbacks=True)
 
     def through(self, until: str) -> Status:
@@ -113,7 +114,7 @@ class Run:
             self._run([step], f"fit {name}")
         elif self.ledger.record(step) is None:
             publish_tables(self.store, self.ledger)  # The features need not wait for the atlas.
-            self.driver.workers.check(self.store.root)
+            self.driver.check_workers()
             started = time.perf_counter()
             training = [record for source in step.inputs.values() if (record := self.ledger.record(source))]
             fitted = template.fit(step, self.store.results, training, self.driver)

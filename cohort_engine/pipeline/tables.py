@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from cohort_engine.engine.ledger import Ledger
 from cohort_engine.pipeline.plan import Plan, PlannedScan
+from cohort_engine.pipeline.reading import SETTINGS
 from cohort_engine.pipeline.registry import load_registry
 from cohort_engine.pipeline.visits import Row, change_rows, visit_rows
 from cohort_engine.readers.sheet import type_column
@@ -33,6 +34,7 @@ def publish_tables(store: Store, ledger: Ledger) -> Plan:
         previous, plan = store.tables.latest(), Plan(load_registry(store), ledger)
         contents = {name + SUFFIX: encode_table(table) for name, table in _tables(plan).items()}
         contents[_SETBACKS] = json.dumps(ledger.setbacks, sort_keys=True).encode()
+        contents[SETTINGS] = plan.settings.model_dump_json().encode()
         if store.tables.publish(contents, after=previous):
             return plan
 

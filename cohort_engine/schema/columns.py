@@ -1,6 +1,6 @@
 """Every table and column: its type and meaning. A column's name ends in its unit."""
 
-from cohort_engine.schema import analyses, disc, inputs, layers
+from cohort_engine.schema import analyses, atlas, disc, inputs, layers
 from cohort_engine.schema.kinds import Column, Table
 
 _KEYS = {
@@ -88,14 +88,7 @@ TABLES = {
         "One row for every measured cube, once there is an atlas.",
         {
             **_KEYS,
-            "atlas_id": Column("text", "The pinned atlas that the scan was matched to."),
-            "in_training": Column("boolean", "Whether the scan helped to fit it."),
-            "reason": Column("text", "Why the scan was left out."),
-            "deformation_energy_mm2": Column("number", "pᵀKp of the momenta from the template."),
-            "residual_norm_mm2": Column("number", "L² norm of the thickness residual."),
-            "surface_error_um": Column("number", "RMS distance from the reconstruction to the scan's surface."),
-            "thickness_error_um": Column("number", "RMS difference between their thicknesses."),
-            "converged": Column("boolean", "Whether the match had stopped improving."),
+            **atlas.COLUMNS,
         },
     ),
     "history": Table(

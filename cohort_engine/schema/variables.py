@@ -3,25 +3,17 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from cohort_engine.schema import disc, inputs, layers
-from cohort_engine.schema.kinds import Variable
+from cohort_engine.schema import atlas, disc, inputs, layers
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-_ON_TEMPLATE = ("vertex",)
-
 VARIABLES = {
     **inputs.VARIABLES,
     **layers.VARIABLES,
     **disc.VARIABLES,
-    "vertices": Variable(("vertex", "xyz"), "float64", "mm", "A mesh: nasal, superior and anterior."),
-    "faces": Variable(("face", "corner"), "int32", "", "The mesh's triangles."),
-    "signal": Variable(_ON_TEMPLATE, "float64", "mm", "The thickness that the mesh carries."),
-    "momenta": Variable(("vertex", "xyz"), "float64", "mm", "Initial momenta from the template to an eye."),
-    "residuals": Variable(_ON_TEMPLATE, "float64", "mm", "An eye's signal less the template's."),
-    "covered": Variable(_ON_TEMPLATE, "bool", "", "Whether the eye was measured at this vertex."),
+    **atlas.VARIABLES,
 }
 
 

@@ -1,48 +1,124 @@
-"""Datasets as Zarr: one shard for each array, with a checksum on every chunk."""
+"""Datasets as Zarr 3 groups, with a checksum on every chunk.
 
-from pathlib import Path
+A volume is one shard of small chunks, read when it is used. A result without a volume has one chunk for each array,
+and its group is one zip file. zarr-python takes some milliseconds to make or open an array, which for the thirty
+small ones of a scan is more than the rest of the engine costs, so those are encoded here.
+"""
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import xarray as xr
-from zarr.codecs import ZstdCodec
-from zarr.storage import MemoryStore
+from numcodecs import Zstd
 
 from cohort_engine.store import files
+from cohort_engine.store.folder import Folder
 from cohort_engine.store.results import Record
 
+_PACKED = "arrays.zarr.zip"
 _BSCANS_IN_A_CHUNK = 8
 _LARGEST_READ_AT_ONCE = 2**20  # A larger file is left to its chunks' checksums.
+_ZSTD = Zstd(level=1, checksum=True)
+_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+_CODECS = [_BYTES, {"name": "zstd", "configuration": {"level": 1, "checksum": True}}]
 
 
 def encode(dataset: xr.Dataset) -> dict[str, bytes]:
-    """The files of a Zarr group, by name."""
-    buffers: dict[str, Any] = {}
-    encoding = {name: _encoding(variable) for name, variable in dataset.variables.items()}
-    options: dict[str, Any] = {"zarr_format": 3, "consolidated": False, "write_empty_chunks": True}
-    dataset.to_zarr(MemoryStore(buffers), encoding=encoding, **options)
-    return {name: buffer.to_bytes() for name, buffer in sorted(buffers.items())}
+    """The files of a result, by name."""
+    group = {"zarr.json": _metadata("group", dataset.attrs)}
+    for name, variable in sorted(dataset.variables.items()):
+        group[f"{name}/zarr.json"], group[f"{name}/c" + ".0" * variable.ndim] = _encode_array(variable)
+    if any(_is_volume(variable.shape) for variable in dataset.variables.values()):
+        return group
+    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
+        for name, content in group.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return {_PACKED: stream.getvalue()}
 
 
-def _encoding(variable: xr.Variable) -> dict[str, Any]:
-    whole = tuple(max(size, 1) for size in variable.shape)
-    encoding = {"compressors": [ZstdCodec(level=1, checksum=True)], "chunks": whole}
-    if variable.ndim < 3:
-        return encoding
-    n_chunks = -(-whole[0] // _BSCANS_IN_A_CHUNK)
-    return encoding | {
-        "chunks": (_BSCANS_IN_A_CHUNK, *whole[1:]),
-        "shards": (n_chunks * _BSCANS_IN_A_CHUNK, *whole[1:]),
+def open_checked(root: Folder, record: Record, *, chunked: bool) -> xr.Dataset:
+    """Zarr would read a missing shard as zeros, and has no checksum for its metadata."""
+    if _PACKED in record.files:
+        with zipfile.ZipFile(io.BytesIO(record.read(root, _PACKED))) as archive:
+            return _decode({name: archive.read(name) for name in archive.namelist()})
+    small = {
+        name: record.read(root, name) for name, entry in record.files.items() if entry["size"] < _LARGEST_READ_AT_ONCE
     }
-
-
-def open_checked(root: Path, record: Record, *, chunked: bool) -> xr.Dataset:
-    # Zarr would read a missing shard as zeros, and has no checksum for its metadata.
-    for name, entry in record.files.items():
-        path = root / str(record.folder) / name
-        is_whole = path.is_file() and path.stat().st_size == entry["size"]
-        if not is_whole or (
-            entry["size"] < _LARGEST_READ_AT_ONCE and files.sha256(path.read_bytes()) != entry["sha256"]
-        ):
+    for name in record.files.keys() - small:
+        if root.size(f"{record.folder}/{name}") != record.files[name]["size"]:
             raise files.damaged(f"{record.folder}/{name}")
+    if len(small) == len(record.files) and not chunked and not record.is_format_1:
+        return _decode(small)
     chunks: dict[str, int] | None = {} if chunked else None
-    return xr.open_dataset(root / str(record.folder), engine="zarr", chunks=chunks, consolidated=False, zarr_format=3)
+    group: Any = root.zarr(str(record.folder))
+    return xr.open_dataset(group, engine="zarr", chunks=chunks, consolidated=False, zarr_format=3)
+
+
+def _is_volume(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and 0 not in shape
+
+
+def _metadata(kind: str, attributes: Mapping[Any, Any], **fields: Any) -> bytes:
+    document = {"zarr_format": 3, "node_type": kind, "attributes": attributes, **fields}
+    return json.dumps(document, default=lambda value: value.tolist()).encode()
+
+
+def _encode_array(variable: xr.Variable) -> tuple[bytes, bytes]:
+    values, whole = variable.to_numpy(), [max(size, 1) for size in variable.shape]
+    if values.dtype.kind not in "biuf":
+        raise TypeError(f"A result cannot hold an array of {values.dtype}.")
+    codecs: list[Any] = _CODECS
+    if _is_volume(values.shape):
+        chunk_shape = [_BSCANS_IN_A_CHUNK, *whole[1:]]
+        whole[0] += -whole[0] % _BSCANS_IN_A_CHUNK
+        layout = {"chunk_shape": chunk_shape, "codecs": _CODECS, "index_codecs": [_BYTES, {"name": "crc32c"}]}
+        codecs, content = [{"name": "sharding_indexed", "configuration": layout}], _shard(values)
+    else:
+        content = _compress(values)
+    metadata = _metadata(
+        "array",
+        variable.attrs,
+        shape=values.shape,
+        data_type=values.dtype.name,
+        chunk_grid={"name": "regular", "configuration": {"chunk_shape": whole}},
+        chunk_key_encoding={"name": "default", "configuration": {"separator": "."}},
+        fill_value=values.dtype.type(0),
+        codecs=codecs,
+        dimension_names=variable.dims,
+    )
+    return metadata, content
+
+
+def _compress(values: np.ndarray) -> bytes:
+    return _ZSTD.encode(values.astype(values.dtype.newbyteorder("<"), order="C", copy=False).reshape(-1))
+
+
+def _shard(volume: np.ndarray) -> bytes:
+    from google_crc32c import value as crc32c
+
+    *parts, last = (volume[start : start + _BSCANS_IN_A_CHUNK] for start in range(0, len(volume), _BSCANS_IN_A_CHUNK))
+    padding = np.zeros((_BSCANS_IN_A_CHUNK - len(last), *last.shape[1:]), last.dtype)
+    chunks = [_compress(part) for part in (*parts, np.concatenate([last, padding]))]
+    sizes = np.array([len(chunk) for chunk in chunks])
+    index = np.column_stack([sizes.cumsum() - sizes, sizes]).astype("<u8").tobytes()
+    return b"".join([*chunks, index, crc32c(index).to_bytes(4, "little")])
+
+
+def _decode(group: Mapping[str, bytes]) -> xr.Dataset:
+    variables = {}
+    for name in (name.removesuffix("/zarr.json") for name in group if name.endswith("/zarr.json")):
+        array = json.loads(group[f"{name}/zarr.json"])
+        shape, dtype = tuple(array["shape"]), np.dtype(array["data_type"]).newbyteorder("<")
+        values = np.empty(array["chunk_grid"]["configuration"]["chunk_shape"], dtype)
+        content = group[f"{name}/c" + ".0" * len(shape)]
+        if _is_volume(shape):  # Its chunks lie end to end, before an index of 16 bytes each and a checksum.
+            content = content[: -16 * len(values) // _BSCANS_IN_A_CHUNK - 4]
+        if 0 not in shape:
+            _ZSTD.decode(content, values.reshape(-1))
+        whole = values[(..., *map(slice, shape))]
+        variables[name] = xr.Variable(array["dimension_names"], whole, array["attributes"])
+    return xr.Dataset(variables, attrs=json.loads(group["zarr.json"])["attributes"])

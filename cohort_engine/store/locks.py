@@ -3,20 +3,20 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 
 from cohort_engine.schema.errors import UsageError, suggest
 from cohort_engine.store import files
+from cohort_engine.store.folder import Folder
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 
 
 @dataclass(frozen=True)
 class Locks:
-    root: Path
+    root: Folder
 
     def names(self) -> list[str]:
-        return sorted(path.stem for path in (self.root / "locks").glob("*.json"))
+        return sorted(name[:-5] for name in self.root.children("locks") if name.endswith(".json") and name[0] != ".")
 
     def create(self, name: str, snapshots: dict[str, int]) -> None:
         """`snapshots` gives the number to pin in each series."""

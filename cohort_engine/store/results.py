@@ -1,12 +1,12 @@
 """Results by key. A result exists when its record does, and a record never changes."""
 
-import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cohort_engine.store import files
 from cohort_engine.store.files import FileEntry
+from cohort_engine.store.folder import Folder
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -21,43 +21,75 @@ class Record:
     failure: str | None = None  # Why these inputs can never give a result.
     folder: str | None = None
     files: dict[str, FileEntry] = field(default_factory=dict)
+    arrays: list[str] | None = None  # Their names; see `variables`.
 
     @property
     def short_key(self) -> str:
         """A model's id."""
         return self.key[:12]
 
+    @property
+    def is_format_1(self) -> bool:
+        return self.arrays is None
+
+    @property
+    def variables(self) -> list[str]:
+        if self.arrays is not None:
+            return self.arrays
+        return [name.removesuffix("/zarr.json") for name in self.files if name.endswith("/zarr.json")]
+
+    def read(self, root: Folder, name: str) -> bytes:
+        return files.read_checked(root, f"{self.folder}/{name}", self.files[name])
+
 
 @dataclass(frozen=True)
 class Results:
-    root: Path
+    root: Folder
 
     def find(self, stage: str, key: str) -> Record | None:
-        document = files.read_document(self.root, _place("records", stage, key) + ".json")
+        document = files.read_document(self.root, record_name(stage, key))
         return None if document is None else Record(**document)
 
-    def commit(self, record: Record, dataset: "xr.Dataset | None" = None) -> Record:
+    def stages(self) -> list[str]:
+        return sorted(name for name in self.root.children("records") if not name.startswith("."))
+
+    def keys(self, stage: str) -> set[str]:
+        """Of every record of a stage, whether current or superseded."""
+        names = (name.rpartition("/")[2] for name in self.root.names(f"records/{stage}"))
+        return {name.removesuffix(".json") for name in names if name.endswith(".json") and not name.startswith(".")}
+
+    def commit(self, record: Record, dataset: "xr.Dataset | None" = None, others: Mapping[str, bytes] = {}) -> Record:
         """Returns the record that stands, which is another writer's if that one came first."""
+        contents, record = dict(others), replace(record, arrays=[])
         if dataset is not None:
             from cohort_engine.store.arrays import encode
 
-            folder, entries = files.write_attempt(
-                self.root, _place("results", record.stage, record.key), encode(dataset)
-            )
+            contents |= encode(dataset)
+            record = replace(record, arrays=sorted(map(str, dataset.variables)))
+        if contents:
+            folder, entries = files.write_attempt(self.root, _place("results", record.stage, record.key), contents)
             record = replace(record, folder=folder, files=entries)
-        if files.publish(self.root, _place("records", record.stage, record.key) + ".json", vars(record)):
+        if files.publish(self.root, record_name(record.stage, record.key), vars(record)):
             return record
         winner = self.find(record.stage, record.key)
         assert winner is not None
         if record.folder not in (None, winner.folder):
-            shutil.rmtree(self.root / str(record.folder))
+            self.root.delete(str(record.folder))
         return winner
 
     def load(self, record: Record, *, chunked: bool = False) -> "xr.Dataset":
-        """Arrays are read when they are used: through Dask if `chunked`."""
+        """A volume is read when it is used: through Dask if `chunked`."""
         from cohort_engine.store.arrays import open_checked
 
         return open_checked(self.root, record, chunked=chunked)
+
+    def read(self, record: Record, name: str) -> bytes:
+        """One of the files that a result keeps beside its arrays."""
+        return record.read(self.root, name)
+
+
+def record_name(stage: str, key: str) -> str:
+    return _place("records", stage, key) + ".json"
 
 
 def _place(area: str, stage: str, key: str) -> str:

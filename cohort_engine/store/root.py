@@ -1,22 +1,26 @@
 """A store's folder, and the version of its format."""
 
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 
-from cohort_engine.schema.errors import UsageError
+from cohort_engine.schema.errors import CohortError, UsageError
 from cohort_engine.schema.version import __version__
 from cohort_engine.store import files
+from cohort_engine.store.folder import Folder, open_folder
 from cohort_engine.store.locks import Locks
 from cohort_engine.store.results import Results
 from cohort_engine.store.snapshots import Series
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MARKER = "store.json"
 
 
-@dataclass(frozen=True)
 class Store:
-    root: Path
+    def __init__(self, place: str | Path) -> None:
+        self.root: Folder = open_folder(place)
+
+    def __str__(self) -> str:
+        return self.root.address()
 
     @property
     def results(self) -> Results:
@@ -39,12 +43,12 @@ class Store:
         """False only if a store could be made here. Anything else in the way is an error."""
         marker = files.read_document(self.root, _MARKER)
         if marker is None:
-            if self.root.is_file() or any(not p.name.startswith(".") for p in self.root.glob("*")):
-                raise UsageError(f"{self.root} is not a store, and is not empty. Name a store or a new folder.")
+            if Path(str(self)).is_file() or any(not name.startswith(".") for name in self.root.children()):
+                raise UsageError(f"{self} is not a store, and is not empty. Name a store or a new folder.")
             return False
         if marker["format_version"] > FORMAT_VERSION:
             raise UsageError(
-                f"{self.root} has format version {marker['format_version']}, "
+                f"{self} has format version {marker['format_version']}, "
                 f"from cohort_engine {marker['created_by']}. This is {__version__}, "
                 f"which reads up to format {FORMAT_VERSION}. Upgrade cohort_engine."
             )
@@ -52,12 +56,20 @@ class Store:
 
     def require(self) -> None:
         if not self.exists():
-            raise UsageError(
-                f"There is no store at {self.root}. Make one with: cohort-engine run STORE --manifest FILE"
-            )
+            raise UsageError(f"There is no store at {self}. Make one with: cohort-engine run STORE --manifest FILE")
 
     def ensure(self) -> None:
+        """Make the store, or raise an older one's version, since an older release would misread what we write."""
+        marker = {"format_version": FORMAT_VERSION, "created_by": __version__}
         if not self.exists():
-            files.publish(self.root, _MARKER, {"format_version": FORMAT_VERSION, "created_by": __version__})
-        with files.writing():
-            (self.root / "private").mkdir(mode=0o700, exist_ok=True)
+            files.publish(self.root, _MARKER, marker)
+        elif (files.read_document(self.root, _MARKER) or marker)["format_version"] < FORMAT_VERSION:
+            self.root.replace(_MARKER, files.sealed(marker), durably=True)
+        self.root.make_private("private")
+
+    def unseen(self) -> str | None:
+        """What a worker says if the store is not where the driver sees it."""
+        with suppress(CohortError):
+            if self.root.size(_MARKER):
+                return None
+        return f"the store {self}"

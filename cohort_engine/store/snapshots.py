@@ -1,38 +1,35 @@
 """A numbered series of whole snapshots. Two writers can never both take the next number."""
 
-import shutil
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from cohort_engine.store import files
 from cohort_engine.store.files import FileEntry
+from cohort_engine.store.folder import Folder
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    root: Path
+    root: Folder
     number: int
     folder: str
     files: dict[str, FileEntry]
 
-    def path(self, name: str) -> Path:
-        return self.root / self.folder / name
-
     def read(self, name: str) -> bytes:
-        path = self.path(name)
-        if not path.is_file() or files.sha256(content := path.read_bytes()) != self.files[name]["sha256"]:
-            raise files.damaged(f"{self.folder}/{name}")
-        return content
+        return files.read_checked(self.root, f"{self.folder}/{name}", self.files[name])
 
 
 @dataclass(frozen=True)
 class Series:
-    root: Path
+    root: Folder
     name: str
 
+    def numbers(self) -> list[int]:
+        return sorted(int(name[:8]) for name in self.root.children(self.name) if re.fullmatch(r"\d{8}\.json", name))
+
     def latest(self) -> Snapshot | None:
-        number = max((int(path.stem) for path in (self.root / self.name).glob("[0-9]" * 8 + ".json")), default=0)
+        number = max(self.numbers(), default=0)
         return self.at(number) if number else None
 
     def at(self, number: int) -> Snapshot:
@@ -50,7 +47,7 @@ class Series:
         folder, entries = files.write_attempt(self.root, stem, contents)
         if files.publish(self.root, stem + ".json", {"folder": folder, "files": entries}):
             return True
-        shutil.rmtree(self.root / folder)
+        self.root.delete(folder)
         return False
 
     def _stem(self, number: int) -> str:

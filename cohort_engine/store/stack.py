@@ -21,13 +21,13 @@ def stack_results(
     if not records:
         return stacked
     held = np.fromiter((record for _, record in records), object)
-    # A result can lack a variable, so open one example of each set of files.
-    examples = {frozenset(record.files): record for record in held}.values()
+    # A result can lack a variable, so open one example of each set of variables.
+    examples = {frozenset(record.variables): record for record in held}.values()
     for name, like in {
         name: one for record in examples for name, one in results.load(record).data_vars.items()
     }.items():
         if dims in (None, like.dims):
-            token = f"{name}-{da.core.tokenize([record.key for record in held], results.root)}"
+            token = f"{name}-{da.core.tokenize([record.key for record in held], results.root.address())}"
             blocks = da.from_array(
                 held, chunks=max(_BYTES_IN_A_BLOCK // max(like.nbytes, 1), 1), name=f"records-{token}"
             )

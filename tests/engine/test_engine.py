@@ -12,7 +12,7 @@ from cohort_engine.engine.ledger import Ledger
 from cohort_engine.engine.mapreduce import DaskMapReduce
 from cohort_engine.engine.steps import Result, Stage, Step
 from cohort_engine.schema.mapreduce import SerialMapReduce
-from cohort_engine.store import Results
+from cohort_engine.store import Store
 
 
 def make_stage():
@@ -44,7 +44,7 @@ def test_each_kind_of_failure_stays_with_its_own_unit(client, tmp_path):
     stage, actions = make_stage(), {3: "crash", 7: "refuse", 11: "bug"}
     firsts = [Step(stage, {"n": n, "action": actions.get(n)}) for n in range(20)]
     seconds = [Step(stage, {"n": 100}, {"first": first}) for first in firsts]
-    ledger = Ledger(Results(tmp_path))
+    ledger = Ledger(Store(tmp_path).results)
     units = [[[first, second]] for first, second in zip(firsts, seconds, strict=True)]
     Driver(Workers(client), show_progress=False).run_steps(ledger, lambda: units, title="test")
     assert {n for n, step in enumerate(seconds) if ledger.failure(step)} == set(actions)
@@ -53,7 +53,7 @@ def test_each_kind_of_failure_stays_with_its_own_unit(client, tmp_path):
     assert "KeyError" in ledger.failure(seconds[11])
     assert "secret" not in ledger.failure(seconds[11])
     # Only a failure that is sure to recur is remembered.
-    assert [n for n, step in enumerate(firsts) if Ledger(Results(tmp_path)).is_due(step)] == [3, 11]
+    assert [n for n, step in enumerate(firsts) if Ledger(Store(tmp_path).results).is_due(step)] == [3, 11]
 
 
 def test_a_reduction_survives_a_lost_worker(client, tmp_path):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from cohort_engine.measure import Retina, measure_scan, measure_with_arrays, sample_annulus
+from cohort_engine.schema.atlas_settings import AtlasSettings
 from cohort_engine.schema.disc import CIRCLE_SECTORS, LEE_RINGS_MM, LEE_SECTORS, MEASURES
 from cohort_engine.schema.disc_settings import MeasureSettings
-from cohort_engine.schema.settings import AtlasSettings
 from cohort_engine.schema.variables import make_dataset
 from tests.measure.analytic import GOOD_IMAGE, R, analytic, flat
 

@@ -11,9 +11,9 @@ from cohort_engine.pipeline.analyses import analysis_folders, analysis_tables, f
 from cohort_engine.pipeline.analyses.severity import FEATURES
 from cohort_engine.pipeline.reading import Reader
 from cohort_engine.report import statistics as figures
+from cohort_engine.schema.atlas_settings import AtlasSettings
 from cohort_engine.schema.columns import TABLES
 from cohort_engine.schema.errors import UsageError
-from cohort_engine.schema.settings import AtlasSettings
 from cohort_engine.stats.surfaces import Metrics
 from cohort_engine.store import Store
 from validation.stats_store import complete, open_stats, write_atlas, write_store

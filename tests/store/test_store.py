@@ -1,5 +1,6 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,7 +35,7 @@ def test_a_result_comes_back_whole_and_is_plain_zarr(store):
     record = commit(store)
     assert store.results.find("stage", KEY) == record
     xr.testing.assert_identical(store.results.load(record), dataset())
-    xr.testing.assert_equal(xr.open_zarr(store.root / record.folder, consolidated=False), dataset())
+    xr.testing.assert_equal(xr.open_zarr(store.root.address(record.folder), consolidated=False), dataset())
 
 
 def test_racing_writers_all_accept_one_winner(store):
@@ -42,7 +43,7 @@ def test_racing_writers_all_accept_one_winner(store):
         winner, *others = pool.map(lambda seed: commit(store, seed), range(6))
     assert all(other == winner for other in others)
     xr.testing.assert_identical(store.results.load(winner), dataset(winner.values["seed"]))
-    assert len(list(store.root.glob("results/*/*/*"))) == 1
+    assert len(list(Path(str(store)).glob("results/*/*/*"))) == 1
 
 
 def test_a_write_that_fails_at_any_point_leaves_all_or_nothing(tmp_path, monkeypatch):
@@ -69,17 +70,17 @@ def test_a_write_that_fails_at_any_point_leaves_all_or_nothing(tmp_path, monkeyp
 
 def test_damage_is_never_read_as_data(store):
     record = commit(store)
-    shard = store.root / record.folder / "image/c/0/0/0"
+    shard = Path(store.root.address(record.folder), "image/c.0.0.0")
     content = bytearray(shard.read_bytes())
     content[500] ^= 1
     shard.write_bytes(content)
     with pytest.raises(RuntimeError, match="checksum"):
-        xr.open_zarr(store.root / record.folder, consolidated=False).load()
+        xr.open_zarr(store.root.address(record.folder), consolidated=False).load()
     for spoil in (lambda: None, shard.unlink):
         spoil()
         with pytest.raises(StoreError, match="missing or corrupt"):
             store.results.load(record)
-    (document,) = store.root.glob("records/*/*/*.json")
+    (document,) = Path(str(store)).glob("records/*/*/*.json")
     document.write_text(document.read_text().replace('"seed": 0', '"seed": 1'))
     with pytest.raises(StoreError, match="corrupt"):
         store.results.find("stage", KEY)
@@ -98,7 +99,7 @@ def test_a_snapshot_cannot_follow_one_that_it_has_not_seen(store):
 def test_other_folders_and_newer_formats_are_refused(store, tmp_path):
     with pytest.raises(UsageError, match="not a store"):
         Store(tmp_path).ensure()
-    (store.root / "store.json").unlink()
+    store.root.delete("store.json")
     files.publish(store.root, "store.json", {"format_version": 99, "created_by": "9.0"})
     with pytest.raises(UsageError, match=r"format version 99, from cohort_engine 9\.0"):
         store.require()

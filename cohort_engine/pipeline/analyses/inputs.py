@@ -84,7 +84,7 @@ class Inputs:
         records = [by_scan[scan_id] for scan_id in study.rows["scan_id"]]
         self._on_cluster = study.was_given_cluster or len(records) > _SCANS_IN_A_BLOCK
         if self._on_cluster:
-            study.workers.check(results.root)
+            study.workers.check(study.reader.store.unseen)
         read = partial(_read_matches, results, self.spaces)
         starts = range(0, len(records), _SCANS_IN_A_BLOCK)
         self._blocks = [self._submit(partial(read, records[start : start + _SCANS_IN_A_BLOCK])) for start in starts]

@@ -1,7 +1,6 @@
 """Stored analyses. Each is a folder that never changes, and a series of indexes says which ones stand."""
 
 import json
-import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -13,6 +12,7 @@ import pyarrow as pa
 
 from cohort_engine.schema.analyses import TABLES
 from cohort_engine.schema.errors import UsageError, suggest
+from cohort_engine.schema.places import absolute
 from cohort_engine.store import Series, Snapshot, Store, files, parquet
 
 if TYPE_CHECKING:
@@ -58,8 +58,14 @@ class Analysis:
         return parquet.read_table(self.folder, name).to_pandas()
 
     @property
-    def figures(self) -> dict[str, Path]:
-        return {Path(name).stem: self.folder.path(name) for name in self.folder.files if name.endswith(".png")}
+    def figures(self) -> dict[str, Path | str]:
+        """Each one's path, or on S3 its URL."""
+        return {name: absolute(self.folder.root.address(file)) for name, file in self.figure_files.items()}
+
+    @property
+    def figure_files(self) -> dict[str, str]:
+        """Each one's name in the store."""
+        return {name[:-4]: f"{self.folder.folder}/{name}" for name in self.folder.files if name.endswith(".png")}
 
     @property
     def stale(self) -> bool:
@@ -180,7 +186,7 @@ def _update(store: Store, change: Callable[[Index], None]) -> None:
         if Series(store.root, "analyses").publish({_INDEX: json.dumps(index).encode()}, after=previous):
             break
     for folder in before - folders(index):
-        shutil.rmtree(store.root / folder, ignore_errors=True)
+        store.root.delete(folder)
 
 
 def _schema(table: str) -> pa.Schema:
@@ -205,9 +211,9 @@ def _gather(reader: "Reader", table: str) -> pa.Table:
         return pa.Table.from_pylist([_listing(analysis) for analysis in analyses.values()], schema)
     if table == "analysis_figures":
         rows = [
-            {"analysis": name, "figure": figure, "path": path.relative_to(reader.store.root).as_posix()}
+            {"analysis": name, "figure": figure, "path": path}
             for name, analysis in analyses.items()
-            for figure, path in analysis.figures.items()
+            for figure, path in analysis.figure_files.items()
         ]
         return pa.Table.from_pylist(rows, schema)
     parts = {name: parquet.read_table(one.folder, table) for name, one in analyses.items() if table in one.table_names}

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cohort_engine.engine.cluster import Workers
 from cohort_engine.pipeline.analyses import storage
 from cohort_engine.pipeline.analyses.options import MOST_GROUPS, Options
+from cohort_engine.pipeline.devices import open_workers
 from cohort_engine.schema.errors import UsageError, suggest
 from cohort_engine.schema.version import __version__
 from cohort_engine.stats.covariates import Coding, as_labels, encode, learn_coding
@@ -34,7 +34,7 @@ class Study:
 
     def __init__(self, reader: "Reader", kind: str, options: Options, client: "Client | str | None") -> None:
         self.reader, self.kind, self.options = reader, kind, options
-        self.workers, self.was_given_cluster = Workers(client), client not in (None, "local")
+        self.workers, self.was_given_cluster = open_workers(client), client not in (None, "local")
         self.tables: dict[str, pd.DataFrame] = {}
         self.files: dict[str, bytes] = {}
         self.model_id: str | None = None

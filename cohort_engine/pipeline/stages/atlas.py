@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from cohort_engine.engine.steps import Result, Stage, Step, Stored
 from cohort_engine.pipeline.stages import fshape, template
-from cohort_engine.schema.settings import AtlasSettings
+from cohort_engine.schema.atlas_settings import AtlasSettings
 from cohort_engine.schema.variables import make_dataset
 from cohort_engine.store import Record
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from cohort_engine.engine.steps import Result, Stage, Step
 from cohort_engine.pipeline.stages.bmo import own_results
-from cohort_engine.schema.settings import AtlasSettings
+from cohort_engine.schema.atlas_settings import AtlasSettings
 from cohort_engine.schema.variables import join_datasets, make_dataset
 
 if TYPE_CHECKING:

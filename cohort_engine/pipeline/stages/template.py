@@ -9,7 +9,8 @@ from cohort_engine.engine.mapreduce import DaskMapReduce
 from cohort_engine.engine.progress import progress_bar
 from cohort_engine.engine.steps import Result, Stage, Step
 from cohort_engine.pipeline.stages import fshape
-from cohort_engine.schema.settings import AtlasSettings, Settings
+from cohort_engine.schema.atlas_settings import AtlasSettings
+from cohort_engine.schema.settings import Settings
 from cohort_engine.store import Record, Results
 
 if TYPE_CHECKING:
