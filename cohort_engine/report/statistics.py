@@ -1,25 +1,23 @@
 """The analyses' figures, as PNG. Maps are fundus views of a right eye: temporal left, superior up."""
 
-import io
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec
+from typing import TYPE_CHECKING, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from cohort_engine.report import style
+from cohort_engine.report.style import MOST_PANELS, Arguments
 from cohort_engine.schema.disc import LEE_RINGS_MM, LEE_SECTORS
 
 if TYPE_CHECKING:
     from cohort_engine.fshape import FShape
-
-Arguments = ParamSpec("Arguments")
-MOST_PANELS = 24
-_STYLE: dict[Any, Any] = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9}
 
 
 class Map(NamedTuple):
@@ -38,34 +36,27 @@ class Map(NamedTuple):
 def _png(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
     @wraps(draw)
     def drawn(*arguments: Arguments.args, **options: Arguments.kwargs) -> bytes:
-        stream = io.BytesIO()
-        with mpl.rc_context(_STYLE):
-            draw(*arguments, **options).savefig(stream, format="png", dpi=110)
-        return stream.getvalue()
+        return style.encode(style.styled(draw)(*arguments, **options), "png")
 
     return drawn
 
 
-def _panels(count: int, across: int = 4, width: float = 3.3, **options: Any) -> tuple[Figure, list[Axes]]:
-    count = min(count, MOST_PANELS)
-    across = min(across, count)
-    down = -(-count // across)
-    figure = Figure(figsize=(max(width * across, 4.4), 2.8 * down + 0.3), layout="constrained")
-    return figure, [figure.add_subplot(down, across, place + 1, **options) for place in range(count)]
+def draw_on_template(ax: Axes, template: "FShape", panel: Map) -> ScalarMappable:
+    x, y, faces = *template.vertices.T[:2], template.faces
+    colours = mpl.colormaps[panel.colours].with_extremes(bad="0.6")
+    mesh = ax.tripcolor(x, y, faces, facecolors=panel.values[faces].mean(axis=1), cmap=colours, clim=panel.limits)
+    ax.set(title=panel.title, aspect="equal")
+    ax.set_axis_off()
+    style.compass(ax, inset=0.01)
+    return mesh
 
 
 @_png
 def maps(template: "FShape", title: str, panels: Sequence[Map], across: int = 4) -> Figure:
     one_scale = len({panel[2:] for panel in panels}) == 1
-    figure, axes = _panels(len(panels), across, 2.8 if one_scale else 3.3)
-    x, y, faces = *template.vertices.T[:2], template.faces
+    figure, axes = style.panels(len(panels), across, 2.8 if one_scale else 3.3)
     for ax, panel in zip(axes, panels, strict=False):
-        colours = mpl.colormaps[panel.colours].with_extremes(bad="0.6")
-        mesh = ax.tripcolor(x, y, faces, facecolors=panel.values[faces].mean(axis=1), cmap=colours, clim=panel.limits)
-        ax.set(title=panel.title, aspect="equal")
-        ax.set_axis_off()
-        for letter, place in {"T": (0.01, 0.5), "N": (0.99, 0.5), "S": (0.5, 0.99), "I": (0.5, 0.0)}.items():
-            ax.annotate(letter, place, xycoords="axes fraction", ha="center", va="center", color="0.4", fontsize=7)
+        mesh = draw_on_template(ax, template, panel)
         if panel.unit and (not one_scale or ax is axes[-1]):
             shrink = 0.8 / (-(-len(axes) // across) if one_scale else 1)
             figure.colorbar(mesh, ax=axes if one_scale else ax, label=panel.unit, shrink=shrink)
@@ -76,7 +67,7 @@ def maps(template: "FShape", title: str, panels: Sequence[Map], across: int = 4)
 @_png
 def sector_wheels(means: Mapping[str, NDArray]) -> Figure:
     """Each group's means run through Lee's sectors, ring by ring."""
-    figure, axes = _panels(len(means), projection="polar")
+    figure, axes = style.panels(len(means), projection="polar")
     top, radii = np.nanmax(list(means.values())), np.arange(len(LEE_RINGS_MM) + 1) + 1.2
     for ax, (name, values) in zip(axes, means.items(), strict=False):
         for (start, end), rings in zip(LEE_SECTORS.values(), values.reshape(len(LEE_RINGS_MM), -1).T, strict=True):
@@ -96,7 +87,7 @@ def sector_wheels(means: Mapping[str, NDArray]) -> Figure:
 
 @_png
 def strips(values: pd.DataFrame, labels: NDArray, groups: Sequence[str]) -> Figure:
-    figure, axes = _panels(values.shape[1])
+    figure, axes = style.panels(values.shape[1])
     for ax, name in zip(axes, values, strict=False):
         for place, group in enumerate(groups):
             points = values[name][labels == group].dropna()
@@ -108,7 +99,7 @@ def strips(values: pd.DataFrame, labels: NDArray, groups: Sequence[str]) -> Figu
 
 @_png
 def scatters(rows: pd.DataFrame, pairs: Sequence[tuple[str, str]]) -> Figure:
-    figure, axes = _panels(len(pairs))
+    figure, axes = style.panels(len(pairs))
     for ax, (y, x) in zip(axes, pairs, strict=False):
         ax.plot(rows[x], rows[y], ".", alpha=0.6)
         ax.set(xlabel=x, ylabel=y)
@@ -117,7 +108,7 @@ def scatters(rows: pd.DataFrame, pairs: Sequence[tuple[str, str]]) -> Figure:
 
 @_png
 def confusion_matrices(matrices: Mapping[str, pd.DataFrame]) -> Figure:
-    figure, axes = _panels(len(matrices))
+    figure, axes = style.panels(len(matrices))
     for ax, (title, counts) in zip(axes, matrices.items(), strict=False):
         ax.imshow(counts, cmap="Blues", vmin=0)
         for (row, column), count in np.ndenumerate(counts.to_numpy()):
@@ -132,7 +123,7 @@ def confusion_matrices(matrices: Mapping[str, pd.DataFrame]) -> Figure:
 @_png
 def roc_curves(curves: Mapping[str, tuple[NDArray, NDArray]]) -> Figure:
     """Each curve is scores, and whether each row is positive."""
-    figure, (ax,) = _panels(1)
+    figure, (ax,) = style.panels(1)
     for name, (scores, positive) in curves.items():
         cuts = np.append(np.unique(scores), np.inf)
         rates = (1 - np.searchsorted(np.sort(scores[side]), cuts) / side.sum() for side in (~positive, positive))
@@ -145,7 +136,7 @@ def roc_curves(curves: Mapping[str, tuple[NDArray, NDArray]]) -> Figure:
 
 @_png
 def bars(values: pd.Series, label: str) -> Figure:
-    figure, (ax,) = _panels(1, width=5.5)
+    figure, (ax,) = style.panels(1, width=5.5)
     ax.barh(values.sort_values().index, values.sort_values())
     ax.set(xlabel=label)
     return figure
@@ -153,7 +144,7 @@ def bars(values: pd.Series, label: str) -> Figure:
 
 @_png
 def trend_lines(changes: pd.DataFrame, contrasts: pd.DataFrame) -> Figure:
-    figure, axes = _panels(2 * changes["measure"].nunique(), across=2, width=4.4)
+    figure, axes = style.panels(2 * changes["measure"].nunique(), across=2, width=4.4)
     arms = list(changes["group_name"].unique())
     for number, measure in enumerate(changes["measure"].unique()[: MOST_PANELS // 2]):
         titles = "Change from baseline", f"Difference from {contrasts['reference'].iloc[0]}"
