@@ -7,6 +7,7 @@ from typing import Any
 
 from cohort_engine.engine.ledger import Ledger
 from cohort_engine.engine.steps import Step, Stored
+from cohort_engine.pipeline.corrections_state import Review, by_scan
 from cohort_engine.pipeline.registry import LABELS, MODEL_STAGES, Entry, Registry
 from cohort_engine.pipeline.stages import atlas, bmo, custom, fshape, ingest, measure, segment, shapes, template
 from cohort_engine.pipeline.visits import preference
@@ -32,6 +33,7 @@ class PlannedScan:
     skipped: str | None = None
     partner: str | None = None
     same_pixels_as: str | None = None
+    review: Review | None = None  # If it has any corrections.
 
     @property
     def labels(self) -> tuple[Any, ...]:
@@ -41,6 +43,7 @@ class PlannedScan:
 class Plan:
     def __init__(self, registry: Registry, ledger: Ledger) -> None:
         self.registry, self.ledger, self.settings = registry, ledger, registry.settings
+        self._corrections = by_scan(registry.corrections)
         self.scans = {scan_id: self._plan_scan(scan_id, entry) for scan_id, entry in registry.scans.items()}
         self.models = {name: self._pinned_model(name, pin.key) for name, pin in registry.models.items()}
         self._find_duplicates()
@@ -52,8 +55,10 @@ class Plan:
         record = self.ledger.record(scan.steps[stage]) if stage in scan.steps else None
         return record.values if record and not record.failure else None
 
-    def _measured(self, scan: PlannedScan) -> dict[str, Any]:
-        return self.values(scan, "measure") or {}
+    def measured(self, scan: PlannedScan) -> dict[str, Any]:
+        """The values of `measure`, under the reviewer's verdict."""
+        values = self.values(scan, "measure") or {}
+        return scan.review.judge(values, scan.steps["bmo"].key) if values and scan.review else values
 
     def state(self, scan: PlannedScan) -> tuple[str, str | None]:
         """The `status` and `reason` of the `scans` table."""
@@ -83,20 +88,21 @@ class Plan:
         status, reason = self.state(scan)
         row = scan.facts | {"scan_id": scan.scan_id, "status": status, "reason": reason, "covariates": scan.covariates}
         links = {"paired_scan_id": scan.partner, "same_pixels_as": scan.same_pixels_as}
-        return row | links | self._measured(scan)
+        measured = self.measured(scan)
+        return row | links | {"qc_automatic": measured.get("qc")} | measured
 
     def fshape_step(self, scan: PlannedScan, settings: AtlasSettings) -> Step:
-        return fshape.step(scan.steps["bmo"], settings, self._measured(scan).get("magnification"))
+        return fshape.step(scan.steps["bmo"], settings, self.measured(scan).get("magnification"))
 
     def usable_scans(self) -> list[PlannedScan]:
-        return [scan for scan in self.scans.values() if self._measured(scan).get("qc", "fail") != "fail"]
+        return [scan for scan in self.scans.values() if self.measured(scan).get("qc", "fail") != "fail"]
 
     def usable_cubes(self) -> list[PlannedScan]:
         return list(filter(self._is_usable_cube, self.usable_scans()))
 
     def _is_usable_cube(self, scan: PlannedScan) -> bool:
         """Corrected and uncorrected eyes are never mixed."""
-        has_scale = not self.settings.measure.correct_magnification or self._measured(scan)["magnification"]
+        has_scale = not self.settings.measure.correct_magnification or self.measured(scan)["magnification"]
         return scan.facts["pattern"] == "cube" and bool(has_scale)
 
     def _plan_scan(self, scan_id: str, entry: Entry) -> PlannedScan:
@@ -111,9 +117,12 @@ class Plan:
             scan.skipped = stated["skip_reason"]
         elif entry.source.digest:
             scan.steps["ingest"] = ingest.step(entry.path, entry.source.digest, stated)
+        read = self.values(scan, "ingest") or {}
+        if corrections := self._corrections.get(scan_id):
+            scan.review = Review(corrections, scan.steps.get("ingest"), read)
+        if scan.steps:
             scan.steps["segment"] = segment.step(scan.steps["ingest"], self.settings.segment)
             self._plan_from_bmo(scan)
-            read = self.values(scan, "ingest") or {}
             scan.facts |= {name: read[name] for name in ("eye", "pattern", *inputs.COLUMNS) if name in read}
             scan.facts.setdefault("device", read.get("device"))
         self._join_covariates(scan)
@@ -139,7 +148,7 @@ class Plan:
 
     def _plan_after_measure(self, scan: PlannedScan) -> None:
         measured = scan.steps["measure"]
-        if (model := self.models.get("shapes")) and shapes.has_landmarks(self._measured(scan)):
+        if (model := self.models.get("shapes")) and shapes.has_landmarks(self.measured(scan)):
             scan.steps["shapes"] = shapes.step(measured, Stored(model.stage, model.key))
         if (model := self.models.get("atlas")) and self._is_usable_cube(scan):
             scan.steps["fshape"] = self.fshape_step(scan, template.settings_of(model))

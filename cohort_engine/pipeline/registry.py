@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from cohort_engine.readers.manifest import ManifestRow
+from cohort_engine.schema.corrections import Correction
 from cohort_engine.schema.errors import StoreError, UsageError
 from cohort_engine.schema.inputs import PATH_FIELDS
 from cohort_engine.schema.settings import Settings
@@ -52,6 +53,7 @@ class Registry(BaseModel):
     history: list[dict[str, str | None]] = []
     models: dict[str, Pin] = {}
     custom: dict[str, dict[str, str]] = {}  # What identifies each of the user's own functions, by its table.
+    corrections: list[Correction] = []  # Only ever appended to.
 
     def add(self, rows: Sequence[ManifestRow]) -> None:
         """Add or update scans. Rows and columns that the manifest omits stay as they are."""

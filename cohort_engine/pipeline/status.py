@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from cohort_engine.pipeline.corrections_state import count_corrections
 from cohort_engine.pipeline.models import describe_model
 from cohort_engine.pipeline.plan import SCAN_STAGES, STAGES, Plan
 
@@ -20,6 +21,7 @@ class Status:
     n_simulated: int
     n_computed: int  # Results computed by the call that returned this.
     changes: Sequence[Mapping[str, str | None]] = ()  # In a dry run, the rows that `history` would gain.
+    corrections: Mapping[str, int] = field(default_factory=dict)  # How many are in force, outdated or not applied.
 
 
 def summarise(plan: Plan) -> Status:
@@ -36,11 +38,12 @@ def summarise(plan: Plan) -> Status:
     return Status(
         scans=dict(Counter(status for status, _ in states.values())),
         stages=stages,
-        qc=dict(Counter(row["qc"] for scan in live if (row := plan.values(scan, "measure")))),
+        qc=dict(Counter(row["qc"] for scan in live if (row := plan.measured(scan)))),
         failures=failures,
         mislabelled={scan.scan_id: scan.same_pixels_as for scan in live if scan.same_pixels_as},
         shape_models=describe_model(plan, "shapes"),
         atlas=describe_model(plan, "atlas"),
         n_simulated=sum(scan.facts.get("device") == "simulated" for scan in plan.scans.values()),
         n_computed=plan.ledger.n_computed,
+        corrections=count_corrections((scan.review, plan.row(scan)) for scan in plan.scans.values() if scan.review),
     )

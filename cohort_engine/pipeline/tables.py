@@ -5,6 +5,7 @@ import json
 import pyarrow as pa
 
 from cohort_engine.engine.ledger import Ledger
+from cohort_engine.pipeline.corrections_state import correction_rows
 from cohort_engine.pipeline.plan import Plan, PlannedScan
 from cohort_engine.pipeline.reading import SETTINGS
 from cohort_engine.pipeline.registry import load_registry
@@ -54,6 +55,7 @@ def _tables(plan: Plan) -> dict[str, pa.Table]:
         "changes": change_rows(visits),
         "atlas": [row | _atlas_row(plan, scan) for scan, row in cubes],
         "history": list(plan.registry.history),
+        "corrections": correction_rows((scan.review, row) for scan, row in zip(ordered, scans, strict=True) if scan.review),
         "results": [_provenance(scan_id, record) for scan_id, record in results if record],
     }
     custom = {name: _custom_table(plan, [scan for scan, _ in measured], name) for name in plan.registry.custom}

@@ -19,7 +19,12 @@ _USUAL_CIRCLE_MM, _SAME_CIRCLE_MM = 3.46, 0.3
 def preference(scan: Mapping[str, Any]) -> tuple:
     """Sorts repeats, best first. Concentric circles are not repeats: the one nearest the usual size stands for all."""
     off_size = round(abs((scan.get("circle_diameter_mm") or math.inf) - _USUAL_CIRCLE_MM) / _SAME_CIRCLE_MM, 0)
-    return scan.get("use") != "yes", off_size, _QC_BY_WORTH.index(scan.get("qc")), scan["scan_id"]
+    stated = is_rejected(scan), scan.get("use") != "yes", -(scan.get("chosen_at") or 0)
+    return *stated, off_size, _QC_BY_WORTH.index(scan.get("qc")), scan["scan_id"]
+
+
+def is_rejected(scan: Mapping[str, Any]) -> bool:
+    return scan.get("review_verdict") == "rejected"
 
 
 def visit_rows(scans: Sequence[Row], visit_order: Sequence[str]) -> list[Row]:

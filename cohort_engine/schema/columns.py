@@ -1,6 +1,6 @@
 """Every table and column: its type and meaning. A column's name ends in its unit."""
 
-from cohort_engine.schema import analyses, atlas, disc, inputs, layers
+from cohort_engine.schema import analyses, atlas, corrections, disc, inputs, layers
 from cohort_engine.schema.kinds import Column, Table
 
 _KEYS = {
@@ -29,10 +29,11 @@ COMPARED_BETWEEN_VISITS = {
 _VISIT = {
     **_KEYS,
     "scan_id": Column(
-        "text", "The chosen scan: a usable cube if there is one. Among repeats: `use`, the circle nearest 3.46 mm, QC."
+        "text", "The chosen scan: a usable cube if there is one. Among repeats that are not rejected: `use`, the reviewer's "
+"choice, the circle nearest 3.46 mm, QC."
     ),
     "visit_number": Column("integer", "The visit's place in the trial, from 0. NULL if the visits have no order."),
-    "qc": layers.COLUMNS["qc"],
+    **corrections.VERDICT_COLUMNS,
 }
 
 TABLES = {
@@ -55,6 +56,7 @@ TABLES = {
             **_KEYS,
             "device": Column("text", "As in `scans`."),
             **layers.COLUMNS,
+            **corrections.COLUMNS,
             **disc.COLUMNS,
             **disc.SHAPE_COLUMNS,
             **_SHAPE_MODEL,
@@ -64,7 +66,7 @@ TABLES = {
         "One row for each subject, eye and visit, followed by its covariates. Statistics read this table.",
         {
             **_VISIT,
-            "qc_reasons": layers.COLUMNS["qc_reasons"],
+            "qc_reasons": corrections.COLUMNS["qc_reasons"],
             "same_pixels_as": Column("text", "As in `scans`."),
             "raster_scan_id": Column("text", "The cube's raster, which supplies the measures that the cube lacks."),
             "is_baseline": Column(
@@ -102,6 +104,7 @@ TABLES = {
             "new": Column("text", "Its value after."),
         },
     ),
+    "corrections": corrections.TABLE,
     "results": Table(
         "The provenance of each current result.",
         {

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 # Values are comparable only where these agree. Atlas values always come from the one pinned atlas.
 CONDITIONS = ("device", "circle_diameter_mm", "segmentation_source", "shape_model_id")
 _KEYS = ("scan_id", "subject", "eye", "visit", "qc")
+_REVIEW = ("review_verdict", "review_outdated")
 _USUAL_REFERENCES = ("healthy", "normal", "control", "placebo", "sham")
 _MOST_LINES = 60
 
@@ -78,6 +79,7 @@ class Study:
         for name in measures:
             self.all[name] = self.numbers(name)
         self.exclude(self.rows["qc"].isna(), "not measured")
+        self._heed_reviewers()
         self.exclude(self.rows["qc"] == "fail", "failed QC")
         n_unreviewed = int((self.rows["qc"] == "review").sum())
         if self.options.include_unreviewed:
@@ -88,6 +90,17 @@ class Study:
         if on_atlas:
             self.exclude(self.rows[" key"].isna(), "not on the atlas")
         self.require(self.covariates)
+
+    def _heed_reviewers(self) -> None:
+        """`qc` already holds their verdicts. This tells them apart from the automatic ones."""
+        if "review_verdict" not in self.all:  # The tables of a lock can be older than the review page.
+            return
+        self.exclude(self.rows["review_verdict"].eq("rejected").fillna(False), "rejected in review")
+        accepted = self.rows[self.rows["review_verdict"].notna() & (self.rows["qc"] == "pass")]
+        if len(accepted):
+            n_outdated = int(accepted["review_outdated"].sum())
+            since = f", {n_outdated} of them on surfaces that have been recomputed since" * bool(n_outdated)
+            self.note(f"Reviewers accepted {len(accepted)} rows{since}.")
 
     def available(self, source: str = "visits") -> list[str]:
         return storage.query(self.reader, f"select * from ({self._source(source)}) limit 0").column_names
@@ -256,7 +269,7 @@ class Study:
             joins.append(f"""key as " key" from results where stage = 'atlas' and {has_arrays}""")
         joined = " ".join(f"left join (select scan_id, {join}) using (scan_id)" for join in joins)
         names = dict.fromkeys(
-            [*_KEYS, *(name for name in CONDITIONS if name in known), *self._read, *[" key"] * on_atlas]
+            [*_KEYS, *(name for name in (*CONDITIONS, *_REVIEW) if name in known), *self._read, *[" key"] * on_atlas]
         )
         # A line's end closes any comment in a user's condition.
         tests = "".join(
