@@ -130,7 +130,7 @@ class Corrections:
             siblings=list(rows.values()),
         )
 
-    def __len__(self) -> int:
+    def count(self) -> int:
         return len(self._registry().corrections)
 
     def publish(self) -> None:
@@ -282,7 +282,7 @@ def _new(plan: Plan, scan_id: str, kind: Kind, reason: str | None, by: str | Non
 def _homes(plan: Plan, corrections: Sequence[Correction]) -> dict[str, str]:
     """Each correction's scan: the one that it names, unless only another has its pixels."""
     digests = {scan_id: (plan.values(scan, "ingest") or {}).get("pixel_digest") for scan_id, scan in plan.scans.items()}
-    holders = defaultdict(list)
+    holders: dict[str | None, list[str]] = defaultdict(list)
     for scan_id, digest in digests.items():
         holders[digest] += [] if plan.scans[scan_id].skipped else [scan_id]
     homes = {}

@@ -55,7 +55,9 @@ def _tables(plan: Plan) -> dict[str, pa.Table]:
         "changes": change_rows(visits),
         "atlas": [row | _atlas_row(plan, scan) for scan, row in cubes],
         "history": list(plan.registry.history),
-        "corrections": correction_rows((scan.review, row) for scan, row in zip(ordered, scans, strict=True) if scan.review),
+        "corrections": correction_rows(
+            (scan.review, row) for scan, row in zip(ordered, scans, strict=True) if scan.review
+        ),
         "results": [_provenance(scan_id, record) for scan_id, record in results if record],
     }
     custom = {name: _custom_table(plan, [scan for scan, _ in measured], name) for name in plan.registry.custom}

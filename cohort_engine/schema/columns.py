@@ -29,8 +29,9 @@ COMPARED_BETWEEN_VISITS = {
 _VISIT = {
     **_KEYS,
     "scan_id": Column(
-        "text", "The chosen scan: a usable cube if there is one. Among repeats that are not rejected: `use`, the reviewer's "
-"choice, the circle nearest 3.46 mm, QC."
+        "text",
+        "The chosen scan: a usable cube if there is one. Among repeats that are not rejected: `use`, the reviewer's "
+        "choice, the circle nearest 3.46 mm, QC.",
     ),
     "visit_number": Column("integer", "The visit's place in the trial, from 0. NULL if the visits have no order."),
     **corrections.VERDICT_COLUMNS,
