@@ -39,7 +39,7 @@ Unit = Annotated[str | None, _option("`subject` (the default), or `eye` to treat
 Folds = Annotated[int | None, _option("Folds of subjects. By default 10, or one for each subject of a small study.")]
 
 
-def _stats(store: Path, at: str | None) -> Any:
+def _stats(store: str, at: str | None) -> Any:
     return cohort_engine.Cohort.open(store, at=at).stats
 
 

@@ -25,6 +25,9 @@ class Ledger:
             self._records[step.key] = found
         return self._records.get(step.key)
 
+    def look_again(self) -> None:
+        """Others may have committed since."""
+
     def failure(self, step: Step | Stored) -> str | None:
         """Why this step, or one that it needs, has failed."""
         if record := self.record(step):

@@ -13,6 +13,7 @@ from typing import Any
 from cohort_engine.device import active_device
 from cohort_engine.engine.ledger import Ledger, Outcome
 from cohort_engine.engine.steps import Result, Step
+from cohort_engine.engine.watchdog import note_progress
 from cohort_engine.schema.errors import (
     CohortError,
     DamagedResultError,
@@ -37,6 +38,7 @@ def run_unit(results: Results, steps: Sequence[Step]) -> Outcome:
         return {name: in_memory[source.key] for name, source in step.inputs.items()}
 
     for step in filter(ledger.is_due, steps):
+        note_progress()
         started = time.perf_counter()
         try:
             result, failure = _compute(step, inputs_of(step))

@@ -1,34 +1,48 @@
 """Keeps each scan's source digest up to date. Only a file that has been touched is read."""
 
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any
 
-from cohort_engine.engine.driver import Driver
+from cohort_engine.engine.driver import Driver, Lost
+from cohort_engine.pipeline import origins
 from cohort_engine.pipeline.registry import Registry, Source, update_registry
-from cohort_engine.readers.formats import reading_source
-from cohort_engine.readers.source import side_files, source_digest, source_stamp
+from cohort_engine.readers.source import side_files
 from cohort_engine.schema.errors import SourceUnavailableError
 from cohort_engine.store import Store
 
-_FILES_IN_A_TASK = 8
+_REQUESTS_AT_ONCE = 32
+_LOST = Source(problem="Reading the file hung or ended a worker. Run again.")
 
 Listing = tuple[str, str]  # A scan's id and path.
 
 
 def touched_sources(registry: Registry) -> tuple[list[Listing], dict[Listing, Source]]:
-    """The sources that must be read again, and those that cannot be."""
-    touched, unavailable = [], {}
-    for scan_id, entry in registry.scans.items():
-        if entry.fields.get("use") == "no":
-            continue
+    """The sources that must be read again, and those that newly cannot be."""
+
+    def look(scan_id: str) -> tuple[str, str | SourceUnavailableError]:
         try:
-            with reading_source():
-                if source_stamp(Path(entry.path), entry.fields) != entry.source.stamp:
-                    touched.append((scan_id, entry.path))
+            return scan_id, origins.stamp(registry.scans[scan_id].path, registry.scans[scan_id].fields)
         except SourceUnavailableError as error:
+            return scan_id, error
+
+    near: list[str] = []
+    far: list[str] = []
+    for scan_id, entry in registry.scans.items():
+        if entry.fields.get("use") != "no":
+            (far if origins.is_remote(entry.path, entry.fields) else near).append(scan_id)
+    touched, unavailable = [], {}
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        for scan_id, stamp in chain(map(look, near), pool.map(look, far)):
+            entry = registry.scans[scan_id]
+            if isinstance(stamp, str):
+                if stamp != entry.source.stamp:
+                    touched.append((scan_id, entry.path))
             # A scan that was read once outlives its files, unless it must be read again with a changed side file.
-            if entry.source.digest is None or _side_stamp(entry.fields) not in (None, entry.source.side_stamp):
-                unavailable[scan_id, entry.path] = Source(problem=str(error))
+            elif entry.source.problem != str(stamp) and (
+                entry.source.digest is None or _side_stamp(entry.fields) not in (None, entry.source.side_stamp)
+            ):
+                unavailable[scan_id, entry.path] = Source(problem=str(stamp))
     return touched, unavailable
 
 
@@ -38,35 +52,27 @@ def _side_stamp(fields: dict[str, Any]) -> list[Any] | None:
 
 
 def refresh_sources(store: Store, registry: Registry, driver: Driver) -> Registry:
+    """Returns the same object if nothing has changed."""
     touched, seen = touched_sources(registry)
     files = [(scan_id, path, registry.scans[scan_id].fields) for scan_id, path in touched]
-    batches = [files[start : start + _FILES_IN_A_TASK] for start in range(0, len(files), _FILES_IN_A_TASK)]
 
     def note(latest: Registry) -> None:
         for (scan_id, path), source in sorted(seen.items()):
             latest.note_source(scan_id, path, source)
 
     try:
-        for batch, sources in driver.map(_inspect, batches, title="check files", size=len):
-            crashed = [Source(problem="A worker died while reading the file. Run again.")] * len(batch)
-            seen |= zip((file[:2] for file in batch), sources or crashed, strict=True)
+        for file, source in driver.map(_inspect, files, title="check files"):
+            seen[file[:2]] = _LOST if isinstance(source, Lost) else source
     finally:
         registry = update_registry(store, note) if seen else registry
     return registry
 
 
-def _inspect(batch: list[tuple[str, str, dict]]) -> list[Source]:
-    sources = []
-    for _, path, fields in batch:
-        try:
-            with reading_source():
-                sources.append(
-                    Source(
-                        side_stamp=_side_stamp(fields),
-                        stamp=source_stamp(Path(path), fields),
-                        digest=source_digest(Path(path), fields),
-                    )
-                )
-        except SourceUnavailableError as error:
-            sources.append(Source(problem=str(error)))
-    return sources
+def _inspect(file: tuple[str, str, dict]) -> Source:
+    _, path, fields = file
+    try:
+        return Source(
+            side_stamp=_side_stamp(fields), stamp=origins.stamp(path, fields), digest=origins.digest(path, fields)
+        )
+    except SourceUnavailableError as error:
+        return Source(problem=str(error))

@@ -9,7 +9,7 @@ from cohort_engine.readers.raw import Series
 from cohort_engine.readers.series import scans_in
 from cohort_engine.schema.errors import ScanError
 
-_HEADER_BYTES = 2**19
+HEADER_BYTES = 2**19
 _TOMOGRAPHY = b"1.2.840.10008.5.1.4.1.1.77.1.5.4"
 _SIGNS_OF_CIRCLES = (b"NONLINEAR", b"128285", b"128286", b"128287")
 
@@ -19,7 +19,7 @@ def expand(path: Path, fields: Mapping[str, Any]) -> list[dict[str, Any]]:
     row = {"skip_reason": None, **fields}
     try:
         with formats.parsing("The file"):
-            scans = _listed(path, row)
+            scans = scans_in(path, formats.require_format(path), row) if may_hold_several(path, row) else []
     except ScanError:
         return [row]
     if row.get("series") or len(scans) < 2:
@@ -47,16 +47,13 @@ def expand(path: Path, fields: Mapping[str, Any]) -> list[dict[str, Any]]:
     return rows
 
 
-def _listed(path: Path, row: Mapping[str, Any]) -> list[Series]:
-    """Nothing for a file that can only be one scan, since a manifest may name thousands."""
+def may_hold_several(path: Path, row: Mapping[str, Any]) -> bool:
+    """Judged from the first `HEADER_BYTES` at most, since a manifest may name thousands of files."""
     found = formats.identify(path)
     if found is formats.DICOM and not row.get("geometry"):
-        header = formats.head_of(path, _HEADER_BYTES)
-        if _TOMOGRAPHY in header[:1024] and not any(sign in header for sign in _SIGNS_OF_CIRCLES):
-            return []
-    elif found is None or not (found in (formats.VOL, formats.E2E, formats.HEYEX) or row.get("geometry")):
-        return []
-    return scans_in(path, found, row)
+        header = formats.head_of(path, HEADER_BYTES)
+        return _TOMOGRAPHY not in header[:1024] or any(sign in header for sign in _SIGNS_OF_CIRCLES)
+    return found is not None and bool(found in (formats.VOL, formats.E2E, formats.HEYEX) or row.get("geometry"))
 
 
 def _has_several_visits(scans: list[Series]) -> bool:

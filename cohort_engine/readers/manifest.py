@@ -1,8 +1,11 @@
 """A manifest's rows, checked. Every problem is reported at once, by row and column."""
 
 import hashlib
+import os
 import re
 from collections import Counter
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +14,11 @@ from cohort_engine.readers.raw import EYES
 from cohort_engine.readers.series import parse_axes
 from cohort_engine.readers.sheet import NOT_AVAILABLE, parse_number, raise_problems, read_sheet
 from cohort_engine.schema.columns import RESERVED_NAMES
+from cohort_engine.schema.errors import UsageError
 from cohort_engine.schema.inputs import DEVICE_SURFACES, GIVEN_SURFACES, MANIFEST, PATH_FIELDS, PATTERNS
+from cohort_engine.schema.places import absolute, is_on_s3
+
+Fields = dict[str, Any]
 
 _CHOICES = {
     "eye": EYES,
@@ -33,9 +40,16 @@ class ManifestRow(NamedTuple):
     fields: dict[str, Any]  # Every other column that the manifest has; None where the cell is empty.
 
 
-def read_manifest(path: str | Path) -> list[ManifestRow]:
+def read_manifest(
+    path: str | Path, list_scans: Callable[[str, Fields], list[Fields]] = lambda file, row: expand(Path(file), row)
+) -> list[ManifestRow]:
     """One row for each scan, so several for a file that holds several."""
+    if is_on_s3(absolute(path)):
+        raise UsageError(
+            "The manifest must be on a disk. Copy it there, and write its scans' paths as s3://BUCKET/KEY."
+        )
     path = Path(path)
+    locate = _locator(path.parent)
     header, lines, _ = read_sheet(
         path, is_header=lambda names: {"subject", "path"} <= set(names), wanted="the columns subject and path. Add one"
     )
@@ -51,11 +65,11 @@ def read_manifest(path: str | Path) -> list[ManifestRow]:
         if (fields := _fields(number, header, cells, problems)) is None:
             continue
         written, stated_id = fields.pop("path"), fields.pop("scan_id", None)
-        source = str((path.parent / written).resolve())
+        source = locate(written)
         for name in PATH_FIELDS:
             if fields.get(name) not in (None, DEVICE_SURFACES):
-                fields[name] = str((path.parent / fields[name]).resolve())
-        scans = expand(Path(source), fields)
+                fields[name] = locate(fields[name])
+        scans = list_scans(source, fields)
         for scan in scans:
             series = scan.get("series")
             listings[written, series] += not stated_id
@@ -72,6 +86,20 @@ def read_manifest(path: str | Path) -> list[ManifestRow]:
                 )
     raise_problems(f"The manifest {path} is wrong:", problems)
     return [row for _, row in rows.values()]
+
+
+def _locator(folder: Path) -> Callable[[str], str]:
+    """From a path as written to an absolute one. Resolving a folder is slow, and most rows share theirs."""
+    resolve = cache(lambda parent: (folder / parent).resolve())
+
+    def locate(written: str) -> str:
+        if is_on_s3(written):
+            return written.rstrip("/")
+        parent, slash, name = written.rpartition("/")
+        file = resolve(parent + slash) / name
+        return str(file.resolve() if name == ".." or os.path.islink(file) else file)  # noqa: PTH114 (which can raise)
+
+    return locate
 
 
 def parse_labels(text: str) -> dict[str, list[int]]:

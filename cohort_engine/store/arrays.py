@@ -13,7 +13,9 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from google_crc32c import value as crc32c
 from numcodecs import Zstd
+from zarr.storage import WrapperStore
 
 from cohort_engine.store import files
 from cohort_engine.store.folder import Folder
@@ -54,8 +56,25 @@ def open_checked(root: Folder, record: Record, *, chunked: bool) -> xr.Dataset:
     if len(small) == len(record.files) and not chunked and not record.is_format_1:
         return _decode(small)
     chunks: dict[str, int] | None = {} if chunked else None
-    group: Any = root.zarr(str(record.folder))
+    group: Any = _WholeGroup(root.zarr(str(record.folder)), record)
     return xr.open_dataset(group, engine="zarr", chunks=chunks, consolidated=False, zarr_format=3)
+
+
+class _WholeGroup(WrapperStore):
+    """Refuses to go on without a shard that was deleted after the group was opened."""
+
+    def __init__(self, store: Any, record: Record) -> None:
+        super().__init__(store)
+        self._record = record
+
+    def _with_store(self, store: Any) -> "_WholeGroup":
+        return _WholeGroup(store, self._record)
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        content = await super().get(key, prototype, byte_range)
+        if content is None and key in self._record.files:
+            raise files.damaged(f"{self._record.folder}/{key}")
+        return content
 
 
 def _is_volume(shape: tuple[int, ...]) -> bool:
@@ -98,8 +117,6 @@ def _compress(values: np.ndarray) -> bytes:
 
 
 def _shard(volume: np.ndarray) -> bytes:
-    from google_crc32c import value as crc32c
-
     *parts, last = (volume[start : start + _BSCANS_IN_A_CHUNK] for start in range(0, len(volume), _BSCANS_IN_A_CHUNK))
     padding = np.zeros((_BSCANS_IN_A_CHUNK - len(last), *last.shape[1:]), last.dtype)
     chunks = [_compress(part) for part in (*parts, np.concatenate([last, padding]))]
@@ -119,6 +136,6 @@ def _decode(group: Mapping[str, bytes]) -> xr.Dataset:
             content = content[: -16 * len(values) // _BSCANS_IN_A_CHUNK - 4]
         if 0 not in shape:
             _ZSTD.decode(content, values.reshape(-1))
-        whole = values[(..., *map(slice, shape))]
+        whole = values[tuple(map(slice, shape))]
         variables[name] = xr.Variable(array["dimension_names"], whole, array["attributes"])
     return xr.Dataset(variables, attrs=json.loads(group["zarr.json"])["attributes"])

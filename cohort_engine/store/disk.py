@@ -1,5 +1,4 @@
 """A store on a POSIX file system. Paths are plain strings, since a trial has a million of them."""
-# ruff: noqa: PTH
 
 import os
 import secrets

@@ -4,9 +4,10 @@ import hashlib
 import json
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, TypedDict
 
-from cohort_engine.schema.errors import DamagedResultError
+from cohort_engine.schema.errors import DamagedResultError, StoreError
 from cohort_engine.store.folder import Folder
 
 _SEAL = "sha256"  # Of the rest of the document.
@@ -20,8 +21,17 @@ class FileEntry(TypedDict):
 def write_attempt(root: Folder, stem: str, contents: Mapping[str, bytes]) -> tuple[str, dict[str, FileEntry]]:
     """Write files into a fresh folder that no one else knows. Returns its name, and their digests."""
     attempt = f"{stem}.{secrets.token_hex(6)}"
-    root.write({f"{attempt}/{name}": content for name, content in contents.items()})
-    return attempt, {name: FileEntry(size=len(content), sha256=sha256(content)) for name, content in contents.items()}
+    try:
+        root.write({f"{attempt}/{name}": content for name, content in contents.items()})
+    except StoreError:
+        with suppress(StoreError):
+            root.delete(attempt)  # A full disk needs the room.
+        raise
+    return attempt, describe(contents)
+
+
+def describe(contents: Mapping[str, bytes]) -> dict[str, FileEntry]:
+    return {name: FileEntry(size=len(content), sha256=sha256(content)) for name, content in contents.items()}
 
 
 def read_checked(root: Folder, name: str, entry: FileEntry) -> bytes:

@@ -1,12 +1,14 @@
 """A store's folder, and the version of its format."""
 
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 from cohort_engine.schema.errors import CohortError, UsageError
 from cohort_engine.schema.version import __version__
 from cohort_engine.store import files
 from cohort_engine.store.folder import Folder, open_folder
+from cohort_engine.store.leases import lease
 from cohort_engine.store.locks import Locks
 from cohort_engine.store.results import Results
 from cohort_engine.store.snapshots import Series
@@ -60,12 +62,21 @@ class Store:
 
     def ensure(self) -> None:
         """Make the store, or raise an older one's version, since an older release would misread what we write."""
-        marker = {"format_version": FORMAT_VERSION, "created_by": __version__}
+        marker: dict[str, Any] = {"format_version": FORMAT_VERSION, "created_by": __version__}
         if not self.exists():
             files.publish(self.root, _MARKER, marker)
         elif (files.read_document(self.root, _MARKER) or marker)["format_version"] < FORMAT_VERSION:
             self.root.replace(_MARKER, files.sealed(marker), durably=True)
         self.root.make_private("private")
+
+    def writing(self) -> AbstractContextManager[None]:
+        """Held while anything is written, which keeps `gc` and `withdraw` away."""
+        return lease(self.root) if self.exists() else nullcontext()
+
+    def cleaning(self) -> AbstractContextManager[None]:
+        """Held while anything is deleted."""
+        self.require()
+        return lease(self.root, alone=True)
 
     def unseen(self) -> str | None:
         """What a worker says if the store is not where the driver sees it."""

@@ -20,6 +20,8 @@ except ImportError:
 if TYPE_CHECKING:
     from zarr.abc.store import Store as ZarrStore
 
+__all__ = ["BaseError", "S3Folder", "connect"]
+
 _REQUESTS_AT_ONCE = 8
 
 
@@ -92,9 +94,9 @@ class S3Folder:
         """A bucket's policy decides who may read it."""
 
     def zarr(self, name: str) -> "ZarrStore":
-        from zarr.storage import ObjectStore, StorePath
+        from zarr.storage import ObjectStore
 
-        return StorePath(ObjectStore(connect(self.url), read_only=True), name)  # type: ignore[return-value]
+        return ObjectStore(connect(self.address(name)), read_only=True)
 
     @contextmanager
     def _bucket(self) -> Iterator[S3Store]:

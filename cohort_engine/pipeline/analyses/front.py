@@ -73,6 +73,6 @@ class Analyses:
         from cohort_engine.pipeline.analyses.study import Study
 
         options = check_options(kind, given)
-        with Study(self._reader, kind, options, client) as study:
+        with self._opened.store.writing(), Study(self._reader, kind, options, client) as study:
             import_module(f"{__package__}.{kind}").run(study, options)
             return study.save()

@@ -1,7 +1,6 @@
 """Read a scan's file into the store, upright and with its scale."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from cohort_engine.engine.steps import Result, Stage, Step
@@ -17,18 +16,16 @@ def step(path: str, source_digest: str, fields: Mapping[str, Any]) -> Step:
 
 
 def compute(step: Step, inputs: Mapping[str, Result]) -> Result:
-    from cohort_engine.readers.formats import reading_source
+    from cohort_engine.pipeline import origins
     from cohort_engine.readers.scan import read_scan
-    from cohort_engine.readers.source import source_digest
 
-    path, fields = Path(step.private[0]), step.private[1]
     try:
-        scan = read_scan(path, fields)
+        with origins.on_disk(*step.private) as (path, fields):
+            scan = read_scan(path, fields)
     finally:
         # Neither a result nor a failure may be filed under the digest of other content.
-        with reading_source():
-            if source_digest(path, fields) != step.parameters["source_digest"]:
-                raise SourceUnavailableError("The file changed during the run. Run again.")
+        if origins.digest(*step.private) != step.parameters["source_digest"]:
+            raise SourceUnavailableError("The file changed during the run. Run again.")
     return Result(scan, scan.attrs)
 
 
