@@ -65,7 +65,7 @@ class Flow:
             origin, inputs = state, []
             for advance, weight in zip(*self.scheme, strict=True):
                 inputs.append(origin + step * advance * rates[-1])
-                rates.append(pairs.hamiltonian(inputs[-1], self.scales, self.n_controls))
+                rates.append(pairs.hamiltonian(inputs[-1][None], self.scales, self.n_controls)[0])
                 state = state + step * weight * rates[-1]
             stages.append(inputs)
         kinetic = float((momenta * rates[1][: self.n_controls, :3]).sum())
@@ -80,8 +80,8 @@ class Flow:
             at_end, carried = gradient, np.zeros_like(gradient)
             for state, advance, weight in reversed(list(zip(inputs, *self.scheme, strict=True))):
                 by_state = pairs.hamiltonian_adjoint(
-                    state, step * weight * at_end + carried, self.scales, self.n_controls
-                )
+                    state[None], (step * weight * at_end + carried)[None], self.scales, self.n_controls
+                )[0]
                 gradient, carried = gradient + by_state, step * advance * by_state
         # pᵀKp is twice the Hamiltonian, whose gradient is the first rate, rearranged.
         velocity, force = shot.first_rate[:, :3], shot.first_rate[:, 3:]

@@ -92,8 +92,8 @@ class Target:
         return distance2, by_vertices, by_place[:, 3]
 
     def _sums(self, diracs: NDArray, others: NDArray) -> NDArray[np.float64]:
-        sums = pairs.varifold_sums(diracs, others, self.metric.normal_kernel, self.metric.sigma_normal)
-        return sums.astype(np.float64)
+        sums = pairs.varifold_sums(diracs[None], others[None], self.metric.normal_kernel, self.metric.sigma_normal)
+        return sums[0].astype(np.float64)
 
 
 def _neighbourly_order(points: NDArray) -> NDArray[np.intp]:

@@ -18,10 +18,10 @@ def test_hamiltonian_and_adjoint_at_awkward_sizes(scales, count, n_controls):
     state, weights, direction = rng.normal(size=(3, count, 6))
     state[n_controls:, 3:] = direction[n_controls:, 3:] = weights[n_controls:, 3:] = 0
     np.testing.assert_allclose(
-        pairs.hamiltonian(state, scales, n_controls), dense_hamiltonian(state, scales), atol=1e-10
+        pairs.hamiltonian(state[None], scales, n_controls)[0], dense_hamiltonian(state, scales), atol=1e-10
     )
     slope = (weights * dense_hamiltonian(state + 1e-20j * direction, scales)).sum().imag / 1e-20
-    gradient = pairs.hamiltonian_adjoint(state, weights, scales, n_controls)
+    gradient = pairs.hamiltonian_adjoint(state[None], weights[None], scales, n_controls)[0]
     assert (gradient * direction).sum() == pytest.approx(slope, rel=1e-10)
 
 
@@ -29,5 +29,5 @@ def test_skipping_distant_blocks_loses_nothing():
     faces = np.random.default_rng(0).uniform(size=(333, 8))
     faces[:, 0] = np.linspace(0, 40, 333)
     kernel = np.exp2(-((faces[:, None, :4] - faces[None, :, :4]) ** 2).sum(-1)) * (faces[:, 4:7] @ faces[:, 4:7].T) ** 2
-    sums = pairs.varifold_sums(faces.astype(np.float32), faces, "binet", 1.0)
+    sums = pairs.varifold_sums(faces[None].astype(np.float32), faces[None], "binet", 1.0)[0]
     np.testing.assert_allclose(sums[:, 7], kernel @ faces[:, 7], rtol=2e-5)

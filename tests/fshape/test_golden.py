@@ -37,8 +37,8 @@ def eye_energy(data, dtype, source, observed, norm, momenta, residual):
 def test_hamiltonian_and_its_adjoint(dtype):
     data = golden("kernel")
     state = np.hstack([data["x"], data["p"]]).astype(dtype)
-    rate = pairs.hamiltonian(state, data["sigmas"], 80)
-    gradient = pairs.hamiltonian_adjoint(state, np.hstack([data["a"], data["b"]]), data["sigmas"], 80)
+    rate = pairs.hamiltonian(state[None], data["sigmas"], 80)[0]
+    gradient = pairs.hamiltonian_adjoint(state[None], np.hstack([data["a"], data["b"]])[None], data["sigmas"], 80)[0]
     assert rate.dtype == gradient.dtype == dtype
     found = {
         "velocity": rate[:, :3],

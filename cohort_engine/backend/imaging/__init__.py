@@ -1,16 +1,21 @@
-"""Resampling and filtering of A-scans. Depth is the last axis throughout."""
+"""Resampling and filtering of A-scans, on the device of the first argument. Depth is the last axis throughout.
+
+Both devices give the same bits, so a scan's surfaces do not depend on which worker took it.
+"""
+
+import math
+from types import ModuleType
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cohort_engine.backend.imaging import cpu
+from cohort_engine.backend.imaging import cpu, cuda
+from cohort_engine.device import xp
 
 
 def to_ascans(image: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """`(bscan, depth, ascan)` as `(bscan, ascan, depth)`."""
-    ascans = np.empty((image.shape[0], image.shape[2], image.shape[1]), np.uint8)
-    cpu.transpose_bscans(np.ascontiguousarray(image), ascans)
-    return ascans
+    return _body(image).to_ascans(image)
 
 
 def sample_band(
@@ -19,29 +24,22 @@ def sample_band(
     """Mean grey levels in `n_samples` slabs, each `step` rows thick, from row `top` of every A-scan down.
 
     Blocks of `bins` A-scans are then averaged, so a band that follows a layer is not blurred by its slope.
-    Rows beyond the window count as `outside`.
+    Rows beyond the window count as `outside`. `top` is on the host.
     """
-    grid = (-(-size // width) for size, width in zip(top.shape, bins, strict=True))
-    band = np.zeros((*grid, n_samples), np.float32)
-    running, edges = np.empty(ascans.shape[2] + 2, np.int32), np.empty(n_samples + 1, np.float32)
-    top = np.ascontiguousarray(top, np.float32)
+    arrays, top = xp(ascans), np.ascontiguousarray(top, np.float32)
     if not np.isfinite(top).all():
         raise ValueError("A band needs a finite depth at every A-scan.")
-    cpu.sample_band(ascans, top, np.float32(step), *bins, np.float32(outside), running, edges, band)
+    grid = (-(-size // width) for size, width in zip(top.shape, bins, strict=True))
+    band = arrays.zeros((*grid, n_samples), np.float32)
+    ascans, top = arrays.ascontiguousarray(ascans), arrays.asarray(top)
+    _body(ascans).sample_band(ascans, top, np.float32(step), bins, np.float32(outside), band)
     return band
 
 
 def correlate(values: NDArray, taps: NDArray, axis: int) -> NDArray[np.float32]:
-    """Filter along one axis with an odd number of taps, repeating the ends."""
-    values = np.ascontiguousarray(values, np.float32)
-    folded = values.reshape(int(np.prod(values.shape[:axis])), values.shape[axis], -1)
-    filtered, taps = np.zeros(folded.shape, np.float32), np.asarray(taps, np.float32)
-    if folded.shape[2] == 1:
-        padded = np.empty(folded.shape[1] + taps.size - 1, np.float32)
-        cpu.correlate_last(folded[..., 0], taps, padded, filtered[..., 0])
-    else:
-        cpu.correlate_middle(folded, taps, filtered)
-    return filtered.reshape(values.shape)
+    """Filter along one axis with an odd number of taps, repeating the ends. `taps` is on the host."""
+    folded = _as_float32(values).reshape(math.prod(values.shape[:axis]), values.shape[axis], -1)
+    return _body(values).correlate(folded, np.ascontiguousarray(taps, np.float32)).reshape(values.shape)
 
 
 def bounded_variation(values: NDArray, strength: float, *, iterations: int = 12) -> NDArray[np.float32]:
@@ -49,8 +47,12 @@ def bounded_variation(values: NDArray, strength: float, *, iterations: int = 12)
 
     The gradient's two parts are charged separately. It is solved by projected gradient steps on the dual.
     """
-    values = np.ascontiguousarray(values, np.float32)
-    smooth = np.empty_like(values)
-    flows = np.empty((2, values.shape[1] + 1, values.shape[2] + 1), np.float32)
-    cpu.bounded_variation(values, np.float32(strength), iterations, flows, smooth)
-    return smooth
+    return _body(values).bounded_variation(_as_float32(values), np.float32(strength), iterations)
+
+
+def _as_float32(values: NDArray) -> NDArray[np.float32]:
+    return xp(values).ascontiguousarray(values, np.float32)
+
+
+def _body(array: NDArray) -> ModuleType:
+    return cpu if xp(array) is np else cuda

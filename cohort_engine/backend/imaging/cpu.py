@@ -1,110 +1,36 @@
-"""Numba bodies of the imaging primitives. None reorders a sum, so every CPU gives the same bits."""
+"""The CPU's body of each imaging primitive: it allocates what the Numba loops work in."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cohort_engine.jit import helper, kernel
-
-_TILE = 32
+from cohort_engine.backend.imaging import loops
 
 
-@kernel
-def transpose_bscans(image: NDArray, ascans: NDArray) -> None:
-    n_bscans, n_rows, n_ascans = image.shape
-    for bscan in range(n_bscans):
-        for first_row in range(0, n_rows, _TILE):
-            rows = image[bscan, first_row : first_row + _TILE]
-            for ascan in range(n_ascans):
-                out = ascans[bscan, ascan, first_row:]
-                for row in range(len(rows)):
-                    out[row] = rows[row, ascan]
+def to_ascans(image: NDArray) -> NDArray:
+    ascans = np.empty((image.shape[0], image.shape[2], image.shape[1]), np.uint8)
+    loops.transpose_bscans(np.ascontiguousarray(image), ascans)
+    return ascans
 
 
-@kernel
 def sample_band(
-    ascans: NDArray,
-    top: NDArray,
-    step: np.float32,
-    bscans_per_bin: int,
-    ascans_per_bin: int,
-    outside: np.float32,
-    running: NDArray,
-    edges: NDArray,
-    band: NDArray,
+    ascans: NDArray, top: NDArray, step: np.float32, bins: tuple[int, int], outside: np.float32, band: NDArray
 ) -> None:
-    n_bscans, n_ascans, n_rows = ascans.shape
-    for bscan in range(n_bscans):
-        bin_y = bscan // bscans_per_bin
-        height = min(bscans_per_bin, n_bscans - bin_y * bscans_per_bin)
-        for ascan in range(n_ascans):
-            start = top[bscan, ascan]
-            first = min(max(int(start), 0), n_rows)
-            rows = ascans[bscan, ascan, first : max(int(start + step * edges.size) + 1, first)]
-            total = running[0] = 0
-            for row in range(rows.size):
-                total += rows[row]
-                running[row + 1] = total
-            running[rows.size + 1] = total
-            for edge in range(edges.size):
-                position = start - np.float32(first) + step * np.float32(edge)
-                inside = min(max(position, np.float32(0)), np.float32(rows.size))
-                whole = np.uint32(inside)
-                before, after = np.float32(running[whole]), np.float32(running[whole + np.uint32(1)])
-                edges[edge] = before + (inside - np.float32(whole)) * (after - before) + (position - inside) * outside
-            bin_x = ascan // ascans_per_bin
-            width = min(ascans_per_bin, n_ascans - bin_x * ascans_per_bin)
-            weight, out = np.float32(1) / (step * np.float32(width * height)), band[bin_y, bin_x]
-            for sample in range(out.size):
-                out[sample] += (edges[sample + 1] - edges[sample]) * weight
+    running, edges = np.empty(ascans.shape[2] + 2, np.int32), np.empty(band.shape[2] + 1, np.float32)
+    loops.sample_band(ascans, top, step, *bins, outside, running, edges, band)
 
 
-@helper
-def _add_scaled(out: NDArray, weight: float, values: NDArray) -> None:
-    for index in range(out.size):
-        out[index] += weight * values[index]
+def correlate(values: NDArray, taps: NDArray) -> NDArray:
+    filtered = np.zeros(values.shape, np.float32)
+    if values.shape[2] == 1:
+        padded = np.empty(values.shape[1] + taps.size - 1, np.float32)
+        loops.correlate_last(values[..., 0], taps, padded, filtered[..., 0])
+    else:
+        loops.correlate_middle(values, taps, filtered)
+    return filtered
 
 
-@kernel
-def correlate_last(values: NDArray, taps: NDArray, padded: NDArray, filtered: NDArray) -> None:
-    reach, length = taps.size // 2, values.shape[1]
-    for line in range(len(values)):
-        for index in range(padded.size):
-            padded[index] = values[line, min(max(index - reach, 0), length - 1)]
-        for tap in range(taps.size):
-            _add_scaled(filtered[line], taps[tap], padded[tap:])
-
-
-@kernel
-def correlate_middle(values: NDArray, taps: NDArray, filtered: NDArray) -> None:
-    reach, length = taps.size // 2, values.shape[1]
-    for outer in range(len(values)):
-        for index in range(length):
-            for tap in range(taps.size):
-                _add_scaled(
-                    filtered[outer, index], taps[tap], values[outer, min(max(index + tap - reach, 0), length - 1)]
-                )
-
-
-@helper
-def _grow_flow(flow: NDArray, before: NDArray, after: NDArray, limit: np.float32) -> None:
-    for index in range(after.size):
-        flow[index] = min(max(flow[index] + np.float32(0.24) * (after[index] - before[index]), -limit), limit)
-
-
-@kernel
-def bounded_variation(values: NDArray, strength: np.float32, iterations: int, flows: NDArray, smooth: NDArray) -> None:
-    n_bscans, n_columns, n_samples = values.shape
-    sideways, downwards = flows[0], flows[1]
-    for bscan in range(n_bscans):
-        flows[:] = 0
-        for _ in range(iterations + 1):
-            for column in range(n_columns):
-                noisy, out = values[bscan, column], smooth[bscan, column]
-                left, right, down = sideways[column], sideways[column + 1], downwards[column]
-                for sample in range(n_samples):
-                    out[sample] = noisy[sample] + (right[sample] - left[sample]) + (down[sample + 1] - down[sample])
-            for column in range(n_columns):
-                out = smooth[bscan, column]
-                _grow_flow(downwards[column, 1:], out, out[1:], strength)
-                if column:
-                    _grow_flow(sideways[column], smooth[bscan, column - 1], out, strength)
+def bounded_variation(values: NDArray, strength: np.float32, iterations: int) -> NDArray:
+    smooth = np.empty_like(values)
+    flows = np.empty((2, values.shape[1] + 1, values.shape[2] + 1), np.float32)
+    loops.bounded_variation(values, strength, iterations, flows, smooth)
+    return smooth

@@ -9,11 +9,11 @@ from cohort_engine.backend.pairs.formulae import (
     dot,
     hamiltonian_pair,
     minus,
-    normal_kernel,
     plus_scaled,
     scaled,
+    varifold_pair,
 )
-from cohort_engine.backend.pairs.lanes import WIDTH, broadcast, exp2, load, store, total
+from cohort_engine.backend.pairs.lanes import WIDTH, broadcast, load, store, total
 from cohort_engine.jit import helper, kernel
 
 _TILE_BLOCKS = 32  # Small enough to stay in the first-level cache while every earlier point visits it.
@@ -123,11 +123,7 @@ def varifold(
     sharpness: float,
     out: NDArray,
 ) -> None:
-    """Sums over the other faces, from fields (centre, signal, unit normal, weight).
-
-    Centre and signal are scaled so that their kernel is 2**-distance². With w the weighted kernel, the
-    outputs are Σ w (centre - other's), Σ w (signal - other's), the derivative of Σ w in the normal, and Σ w.
-    """
+    """`varifold_sums` for one eye. Blocks whose boxes are further apart than the reach are skipped."""
     for block in range(len(faces)):
         centre, signal = _vectors(faces, block, 0), load(faces, _start(faces, block, 3))
         normal = _vectors(faces, block, 4)
@@ -141,11 +137,10 @@ def varifold(
             for other in range(other_block * WIDTH, (other_block + 1) * WIDTH):
                 apart, unlike = minus(centre, _one_vector(others, other, 0)), signal - _one(others, other, 3)
                 other_normal = _one_vector(others, other, 4)
-                nearness = exp2(0.0 - (dot(apart, apart) + unlike * unlike)) * _one(others, other, 7)
-                alignment, slope = normal_kernel(dot(normal, other_normal), kind, sharpness)
-                weight = nearness * alignment
+                cosine, area = dot(normal, other_normal), _one(others, other, 7)
+                weight, turn = varifold_pair(apart, unlike, cosine, area, kind, sharpness)
                 by_centre, by_signal = plus_scaled(by_centre, weight, apart), by_signal + weight * unlike
-                by_normal, subtotal = (plus_scaled(by_normal, nearness * slope, other_normal), subtotal + weight)
+                by_normal, subtotal = plus_scaled(by_normal, turn, other_normal), subtotal + weight
             summed = summed + subtotal
         _store_vectors(out, block, 0, by_centre)
         store(out, _start(out, block, 3), by_signal)

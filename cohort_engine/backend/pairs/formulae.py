@@ -90,3 +90,13 @@ def normal_kernel(cosine: Number, kind: int, sharpness: float) -> tuple[Number, 
         return cosine, cosine * 0.0 + 1.0
     value = exp2((cosine - 1.0) * (sharpness * LOG2_E))
     return value, value * sharpness
+
+
+@helper
+def varifold_pair(
+    apart: Vector, unlike: Number, cosine: Number, other_area: Number, kind: int, sharpness: float
+) -> tuple[Number, Number]:
+    """The kernel between two faces, times the other's area, and its derivative in the cosine of their normals."""
+    nearness = exp2(0.0 - (dot(apart, apart) + unlike * unlike)) * other_area
+    alignment, slope = normal_kernel(cosine, kind, sharpness)
+    return nearness * alignment, nearness * slope
