@@ -141,7 +141,8 @@ COLUMNS = {
     "magnification": _number("The factor applied to lateral lengths; NULL unless magnification is corrected."),
     "bmo_source": Column(
         "text",
-        "How the BMO was found: `cube`, `raster`, `radial`, `line`, `points`, or `cube (raster not registered)`.",
+        "How the BMO was found: `cube`, `raster`, `radial`, `line`, `cube (raster not registered)`, or through "
+        "`points` of the manifest or those of a `reviewer`.",
     ),
     "bm_landmarks": Column("text", "The shape models that the scan has landmarks for: `2d`, `3d` or `2d 3d`."),
     **MEASURES,

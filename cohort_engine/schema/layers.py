@@ -1,9 +1,16 @@
 """What segmentation and quality control give."""
 
+from collections.abc import Sequence
+
 from cohort_engine.schema.kinds import Column, Variable
 
 RETINAL_SURFACES = ("ilm", "rnfl_bottom", "rpe_top", "rpe_bottom")
 SURFACES = (*RETINAL_SURFACES, "choroid_bottom")
+
+ANCHORED = (*SURFACES, "bmo")  # What a reviewer can place points on.
+MOST_ANCHORS = 500  # On each of them.
+Points = Sequence[Sequence[float]]  # Each is a B-scan, an A-scan and a row of the stored image.
+REVIEWED = " + reviewer"  # Ends the `segmentation_source` of a scan that a reviewer's points guided.
 
 UPSIDE_DOWN = 1.3  # The `qc_inversion` from which a scan is taken to be stored bottom first.
 
@@ -48,7 +55,9 @@ FIGURES = {
 
 # Of `features`.
 COLUMNS = {
-    "segmentation_source": Column("text", "What drew the surfaces."),
+    "segmentation_source": Column(
+        "text", f"What drew the surfaces. It ends in `{REVIEWED.strip()}` if a reviewer's points guided them."
+    ),
     "qc": Column("text", "`pass`, `review` or `fail`. Every measure of a `fail` is NULL."),
     "qc_reasons": Column("text", "Why the verdict is not `pass`."),
     **{name: Column("number", meaning) for name, meaning in FIGURES.items()},

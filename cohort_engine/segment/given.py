@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from cohort_engine.schema.layers import SURFACES
 from cohort_engine.segment.grid import Grid
 from cohort_engine.segment.spline import thin_plate
+from cohort_engine.segment.steering import Steering
 
 Surfaces = dict[str, NDArray]
 
@@ -24,6 +25,18 @@ def differences(given: Surfaces, ours: Surfaces) -> dict[str, float | None]:
         f"{name}_difference_um": float(np.nanmean(gap)) if np.isfinite(gap).any() else None
         for name, gap in gaps.items()
     }
+
+
+def steer_given(given: Surfaces, ours: Surfaces, steering: Steering, opening: NDArray, shift_um: NDArray) -> Surfaces:
+    """The given surfaces, re-solved through a reviewer's points. Ours stand in for them in their gaps."""
+    steered = dict(given)
+    for name in given.keys() & steering.pins.keys():
+        known = np.isfinite(given[name])
+        whole = np.where(known, given[name], ours[name])
+        whole = np.nan_to_num(steering.volume.grid.fill(whole, np.isfinite(whole)))
+        whole = steering.steer(name, whole, shift_um[:, None])
+        steered[name] = steering.vouched(name, whole, known, opening, shift_um[:, None])
+    return steered
 
 
 def adopt(given: Surfaces, grid: Grid, opening: NDArray[np.bool_], shift_um: NDArray) -> Surfaces:

@@ -7,8 +7,11 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from cohort_engine.schema.errors import ScanError
+from cohort_engine.segment.anchors import Pins, given_bmo
 from cohort_engine.segment.band import Band
+from cohort_engine.segment.bmo.cube import Points, first_guess
 from cohort_engine.segment.grid import Grid
+from cohort_engine.segment.opening import opening_mask, trace_contour
 
 _PULL_UM = 60.0  # How far along the B-scan a point draws the search.
 _EASE_UM = 150.0  # Over which the membrane bends to meet a point exactly.
@@ -18,26 +21,37 @@ _EASE_UM = 150.0  # Over which the membrane bends to meet a point exactly.
 class Landmarks:
     grid: Grid
     points: dict[int, NDArray]  # For each B-scan that has one or two, from the left: (A-scans, depths in µm).
+    rim: Pins | None = None  # A cube's points, which belong to one contour.
 
     @classmethod
     def of(cls, scan: xr.Dataset, grid: Grid) -> "Landmarks":
-        """A cube's points belong to its contour, and a circle does not cross the disc, so neither has any here."""
-        if "given_bmo_row" not in scan or grid.is_cube or grid.closed:
+        """A circle does not cross the disc, so it has none."""
+        if not (given := given_bmo(scan)).size or grid.closed:
             return cls(grid, {})
-        bscans = np.rint(scan["given_bmo_bscan"].to_numpy()).astype(int)
-        places = np.array([scan["given_bmo_ascan"], (scan["given_bmo_row"] + 0.5) * scan.attrs["spacing_z_um"]])
+        if grid.is_cube:
+            return cls(grid, {}, Pins.of("bmo", given, grid, scan.attrs["spacing_z_um"]))
+        bscans = np.rint(given[0]).astype(int)
+        places = np.array([given[1], (given[2] + 0.5) * scan.attrs["spacing_z_um"]])
         points = {}
         for bscan in np.unique(bscans).tolist():
             pair = places[:, bscans == bscan]
             if pair.shape[1] > 2 or (pair.shape[1] == 2 and np.ptp(pair[0]) < 1):
                 raise ScanError(
                     f"B-scan {bscan} has {pair.shape[1]} BMO point(s) in {np.unique(pair[0].round()).size} A-scan(s). "
-                    "In `bmo_points`, give a B-scan at most two, one on each side of the disc."
+                    "Give a B-scan at most two, one on each side of the disc."
                 )
             points[bscan] = pair[:, np.argsort(pair[0])]
         return cls(grid, points)
 
-    def opening(self, found: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    def opening(self, evidence: NDArray) -> NDArray[np.bool_]:
+        """Where the evidence for the membrane stops, or the points say that it does."""
+        if not self.rim:
+            return self.between(opening_mask(self.grid, evidence))
+        points = Points((np.transpose(self.rim.at) * self.grid.spacing_um).T, np.ones(self.rim.depth_um.size, bool))
+        contour = first_guess(trace_contour(self.grid, evidence, max_radius_um=2000), points)
+        return points.bend(contour).mask(self.grid) if contour else np.zeros(evidence.shape, bool)
+
+    def between(self, found: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """The A-scans between the points. A lone point replaces the nearer end of what was `found`."""
         opening, ascan = found.copy(), np.arange(found.shape[1])
         for bscan, (ends, _) in self.points.items():
@@ -61,6 +75,8 @@ class Landmarks:
 
     def meet(self, membrane_um: NDArray) -> NDArray:
         """The membrane, eased so that it passes through the points."""
+        if self.rim:
+            return self.rim.meet(membrane_um, _EASE_UM)
         eased, ascan = membrane_um.copy(), np.arange(membrane_um.shape[1])
         for bscan, (ascans, depths) in self.points.items():
             miss = depths - np.interp(ascans, ascan, membrane_um[bscan])

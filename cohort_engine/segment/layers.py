@@ -7,20 +7,23 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from cohort_engine.schema.errors import ScanError
 from cohort_engine.schema.layer_settings import SegmentSettings
 from cohort_engine.schema.layers import SURFACES
 from cohort_engine.schema.variables import make_dataset
 from cohort_engine.segment import visibility
+from cohort_engine.segment.anchors import Pins
 from cohort_engine.segment.choroid import find_choroid_bottom
-from cohort_engine.segment.given import Surfaces, adopt, differences, given_surfaces
+from cohort_engine.segment.given import Surfaces, adopt, differences, given_surfaces, steer_given
 from cohort_engine.segment.ilm import find_ilm
 from cohort_engine.segment.landmarks import Landmarks
 from cohort_engine.segment.motion import align_bscans, axial_shift
-from cohort_engine.segment.opening import absence, opening_mask
+from cohort_engine.segment.opening import absence
 from cohort_engine.segment.outer import find_rpe_bottom, find_rpe_top, locate_membrane, membrane_evidence
 from cohort_engine.segment.recovery import recover_ilm
 from cohort_engine.segment.rnfl import find_rnfl_bottom
 from cohort_engine.segment.spline import thin_plate
+from cohort_engine.segment.steering import Steering
 from cohort_engine.segment.support import motion_figures, surface_figures
 from cohort_engine.segment.volume import Volume
 
@@ -42,15 +45,19 @@ class _Assessment(NamedTuple):
     view: visibility.View
 
 
-def segment_layers(scan: xr.Dataset, settings: SegmentSettings | None = None) -> xr.Dataset:
+def segment_layers(scan: xr.Dataset, settings: SegmentSettings | None, pins: dict[str, Pins]) -> xr.Dataset:
     """The five surfaces of a scan and its axial motion. The attributes are figures for quality control.
 
     If the scan carries a user's surfaces, those are returned, and ours serve only to check them.
     """
     volume = Volume.of(scan, settings or SegmentSettings())
     grid, given = volume.grid, given_surfaces(scan)
-    landmarks = Landmarks.of(scan, grid)
-    found = _find(volume, landmarks) if volume.has_signal and volume.is_upright else _nothing(grid.native_shape)
+    landmarks, steering = Landmarks.of(scan, grid), Steering(volume, pins)
+    if pins and not volume.has_signal:
+        raise ScanError("No retina stands out from the noise, so no surface can follow the points. Reject the scan.")
+    is_usable = volume.has_signal and (volume.is_upright or pins)
+    found = _find(volume, landmarks, steering) if is_usable else _nothing(grid.native_shape)
+    given = steer_given(given, found.surfaces, steering, found.opening, found.shift_um)
     surfaces, recovered = found.surfaces, found.recovered
     figures = {"qc_noise": volume.noise, "qc_inversion": volume.inversion, **found.figures}
     figures |= surface_figures(volume, surfaces | given, grid.distance_um(found.opening))
@@ -58,10 +65,16 @@ def segment_layers(scan: xr.Dataset, settings: SegmentSettings | None = None) ->
     figures["qc_retina_fraction"] = float(np.isfinite(outline["rpe_bottom"] - outline["ilm"]).mean())
     if given:
         surfaces, recovered = adopt(given, grid, found.opening, found.shift_um), np.zeros_like(recovered)
+        surfaces |= {name: _near_pins(name, found, steering) for name in pins.keys() - given.keys()}
+    surfaces = steering.ordered(surfaces, found.opening)
     figures["ilm_recovered_fraction"] = float(recovered.mean())
     figures["ilm_recovered_height_um"] = float(np.abs(surfaces["ilm"][recovered].min(initial=0)))
     maps = {"axial_shift_um": found.shift_um, "membrane_evidence": found.evidence, "ilm_recovered": recovered}
     return make_dataset(surfaces | maps, **figures, **differences(given, found.surfaces))
+
+
+def _near_pins(name: str, found: _Found, steering: Steering) -> NDArray:
+    return np.where(steering.shown(name, found.opening), found.surfaces[name], np.nan)
 
 
 def _nothing(shape: tuple[int, int]) -> _Found:
@@ -69,12 +82,12 @@ def _nothing(shape: tuple[int, int]) -> _Found:
     return _Found(dict.fromkeys(SURFACES, unknown), np.zeros(shape[0]), unknown, nowhere, nowhere, {})
 
 
-def _find(volume: Volume, landmarks: Landmarks) -> _Found:
+def _find(volume: Volume, landmarks: Landmarks, steering: Steering) -> _Found:
     grid = volume.grid
     alignment = align_bscans(volume)
     whole_window = (-alignment.max() - 48, volume.depth_um - alignment.min() + 16)
     overview = volume.band(alignment, whole_window, step_um=16, pitch_um=90 if grid.is_cube else 35)
-    ilm = find_ilm(volume, overview)
+    ilm = steering.steer("ilm", find_ilm(volume, overview), alignment)
 
     membrane = locate_membrane(overview, ilm, landmarks, stiffness=0.1)
     trusted = _assess(volume, ilm, membrane, landmarks).trusted
@@ -82,6 +95,7 @@ def _find(volume: Volume, landmarks: Landmarks) -> _Found:
     flat = volume.band(landmarks.meet(guide), (-232, 168), step_um=8, pitch_um=60 if grid.is_cube else 30).blurred(40)
     membrane = locate_membrane(flat, ilm, landmarks, stiffness=0.4, span_um=(-120, 120))
     membrane = find_rpe_bottom(volume, guide + grid.blur(membrane - guide, 50))
+    membrane = steering.steer("rpe_bottom", membrane, alignment)
 
     evidence, opening, trusted, view = _assess(volume, ilm, membrane, landmarks)
     from_disc = grid.distance_um(opening)
@@ -89,6 +103,7 @@ def _find(volume: Volume, landmarks: Landmarks) -> _Found:
     # The last stretch before the opening is where the search is most easily led down the canal's wall.
     plate = shift[:, None] + thin_plate(grid, membrane - shift[:, None], trusted & (from_disc > 60), scale_um=120)
     membrane = landmarks.meet(membrane + np.clip(1 - (from_disc - 30) / 60, 0, 1) * (plate - membrane))
+    membrane = steering.meet("rpe_bottom", membrane)
     guide = plate + grid.blur(membrane - plate, 40)
 
     ilm_seen = view.retina & visibility.shows_ilm(volume, ilm, membrane, from_disc)
@@ -97,17 +112,18 @@ def _find(volume: Volume, landmarks: Landmarks) -> _Found:
     layered = view.retina & ~opening & visibility.near_evidence(volume, trusted | opening)
     layered &= ~visibility.is_collapsed(volume, ilm, membrane, from_disc)
 
-    def where(mask: NDArray, surface_um: NDArray) -> NDArray:
-        return np.where(mask & visibility.in_window(volume, surface_um), surface_um, np.nan)
-
-    choroid_bottom = find_choroid_bottom(volume, guide, from_disc)
-    surfaces = {
-        "ilm": np.where(ilm_seen | recovered, ilm, np.nan),
-        "rnfl_bottom": where(layered, find_rnfl_bottom(volume, ilm, guide, from_disc)),
-        "rpe_top": where(layered, find_rpe_top(volume, guide)),
-        "rpe_bottom": np.where(opening, membrane, where(layered, membrane)),
-        "choroid_bottom": where(layered & visibility.shows_choroid(volume, guide, choroid_bottom), choroid_bottom),
+    whole = {
+        "rnfl_bottom": find_rnfl_bottom(volume, ilm, guide, from_disc),
+        "rpe_top": find_rpe_top(volume, guide),
+        "choroid_bottom": find_choroid_bottom(volume, guide, from_disc),
     }
+    whole = {name: steering.steer(name, surface, shift[:, None]) for name, surface in whole.items()}
+    whole |= {"ilm": steering.meet("ilm", ilm), "rpe_bottom": membrane}
+    seen = {name: layered & visibility.in_window(volume, surface) for name, surface in whole.items()}
+    seen["ilm"] = ilm_seen | recovered
+    seen["rpe_bottom"] |= opening
+    seen["choroid_bottom"] &= visibility.shows_choroid(volume, guide, whole["choroid_bottom"])
+    surfaces = {name: steering.vouched(name, whole[name], seen[name], opening, shift[:, None]) for name in SURFACES}
     figures = motion_figures(volume, guide, shift, layered) | {
         "qc_blank_fraction": float(view.blank.mean()),
         "qc_outside_fraction": float(view.outside.mean()),
@@ -120,7 +136,7 @@ def _find(volume: Volume, landmarks: Landmarks) -> _Found:
 def _assess(volume: Volume, ilm: NDArray, membrane: NDArray, landmarks: Landmarks) -> _Assessment:
     evidence = membrane_evidence(volume, membrane, ilm)
     view = visibility.View.of(volume, ilm, membrane, evidence)
-    evidence = np.where(landmarks.opening(np.zeros(evidence.shape, bool)), 0, evidence)
+    evidence = np.where(landmarks.between(np.zeros(evidence.shape, bool)), 0, evidence)
     evidence = np.where(view.retina & visibility.in_window(volume, membrane), evidence, np.nan)
-    opening = landmarks.opening(opening_mask(volume.grid, evidence))
+    opening = landmarks.opening(evidence)
     return _Assessment(evidence, opening, (absence(evidence) < 0) & ~opening, view)

@@ -1,11 +1,16 @@
 """Left eyes are analysed as right eyes, so that no search treats nasal and temporal differently in the two."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import xarray as xr
 
 from cohort_engine.schema.disc_settings import BmoSettings
 from cohort_engine.schema.layer_settings import SegmentSettings
+from cohort_engine.schema.layers import Points
+from cohort_engine.segment.anchors import Pins, checked, with_bmo_points
 from cohort_engine.segment.bmo import find_bmo as find_bmo_as_stored
+from cohort_engine.segment.grid import Grid
 from cohort_engine.segment.layers import segment_layers as segment_as_stored
 
 _ACROSS = ("x_mm", "bmo_x_mm")
@@ -18,9 +23,20 @@ _OPPOSITE_ATTRS = {
 }
 
 
-def segment_layers(scan: xr.Dataset, settings: SegmentSettings | None = None) -> xr.Dataset:
-    """The five surfaces of a scan, as it is stored, with its axial motion and figures for quality control."""
-    return _turn(segment_as_stored(_turn(scan, scan), settings), scan)
+def segment_layers(
+    scan: xr.Dataset, settings: SegmentSettings | None = None, anchors: Mapping[str, Points] | None = None
+) -> xr.Dataset:
+    """The five surfaces of a scan, as it is stored, with its axial motion and figures for quality control.
+
+    `anchors` names surfaces, or `bmo`, and the `(bscan, ascan, row)` points through which each must pass.
+    """
+    points = checked(scan, anchors)
+    scan = with_bmo_points(scan, points.pop("bmo").T.tolist() if "bmo" in points else None)
+    grid = Grid.of(scan["image"].shape, scan.attrs)
+    pins = {name: Pins.of(name, at, grid, scan.attrs["spacing_z_um"]) for name, at in points.items()}
+    if _is_mirrored(scan):
+        pins = {name: own.mirrored() for name, own in pins.items()}
+    return _turn(segment_as_stored(_turn(scan, scan), settings, pins), scan)
 
 
 def find_bmo(
@@ -28,8 +44,13 @@ def find_bmo(
     surfaces: xr.Dataset,
     settings: BmoSettings | None = None,
     raster: tuple[xr.Dataset, xr.Dataset] | None = None,
+    points: Points | None = None,
 ) -> xr.Dataset:
-    """Bruch's membrane opening in the stored frame. `raster` is the scan and surfaces of a cube's partner."""
+    """Bruch's membrane opening in the stored frame, through a reviewer's `(bscan, ascan, row)` points if given.
+
+    `raster` is the scan and surfaces of a cube's partner.
+    """
+    scan = with_bmo_points(scan, points)
     partner = raster and (_turn(raster[0], raster[0]), _turn(raster[1], raster[0]))
     found = _turn(find_bmo_as_stored(_turn(scan, scan), _turn(surfaces, scan), settings, partner), scan)
     if scan.attrs["pattern"] not in ("line", "raster"):
@@ -37,10 +58,14 @@ def find_bmo(
     return found.isel(bmo_point=np.lexsort((found["bmo_ascan"], found["bmo_bscan"])))
 
 
+def _is_mirrored(scan: xr.Dataset) -> bool:
+    # A circle runs temporal, superior, nasal, inferior in either eye.
+    return scan.attrs.get("eye") == "OS" and scan.attrs["pattern"] != "circle"
+
+
 def _turn(dataset: xr.Dataset, scan: xr.Dataset) -> xr.Dataset:
     """Mirror what belongs to a left eye's scan. Doing so twice undoes it."""
-    # A circle runs temporal, superior, nasal, inferior in either eye.
-    if scan.attrs.get("eye") != "OS" or scan.attrs["pattern"] == "circle":
+    if not _is_mirrored(scan):
         return dataset
     turned = dataset.isel(ascan=slice(None, None, -1), raster_sample=slice(None, None, -1), missing_dims="ignore")
     for name in map(str, dataset.data_vars):

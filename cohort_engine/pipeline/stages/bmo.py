@@ -7,9 +7,11 @@ from cohort_engine.schema.disc_settings import BmoSettings
 
 
 def step(segment: Step, settings: BmoSettings, raster: Step | None = None) -> Step:
-    """`raster` is the segment step of a cube's partner."""
+    """`raster` is the segment step of a cube's partner. A reviewer's points come from the segment steps' anchors."""
+    steps = {"points": segment, "raster_points": raster}
+    points = {name: at for name, one in steps.items() if one and (at := one.parameters.get("anchors", {}).get("bmo"))}
     partner = {"raster_scan": raster.inputs["scan"], "raster_layers": raster} if raster else {}
-    return Step(STAGE, settings.model_dump(), {**segment.inputs, "layers": segment, **partner})
+    return Step(STAGE, settings.model_dump() | points, {**segment.inputs, "layers": segment, **partner})
 
 
 def own_results(bmo: Step) -> dict[str, Step | Stored]:
@@ -19,9 +21,13 @@ def own_results(bmo: Step) -> dict[str, Step | Stored]:
 
 def compute(step: Step, inputs: Mapping[str, Result]) -> Result:
     from cohort_engine.segment import find_bmo
+    from cohort_engine.segment.anchors import with_bmo_points
 
-    raster = (inputs["raster_scan"].arrays, inputs["raster_layers"].arrays) if "raster_scan" in inputs else None
-    return Result(find_bmo(inputs["scan"].arrays, inputs["layers"].arrays, BmoSettings(**step.parameters), raster))
+    settings, raster = dict(step.parameters), None
+    points, raster_points = settings.pop("points", None), settings.pop("raster_points", None)
+    if "raster_scan" in inputs:
+        raster = with_bmo_points(inputs["raster_scan"].arrays, raster_points), inputs["raster_layers"].arrays
+    return Result(find_bmo(inputs["scan"].arrays, inputs["layers"].arrays, BmoSettings(**settings), raster, points))
 
 
-STAGE = Stage("bmo", 1, compute)
+STAGE = Stage("bmo", 2, compute)

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from cohort_engine.schema.errors import ScanError
 from cohort_engine.schema.geometry import lines_crossing
+from cohort_engine.segment.anchors import given_bmo
 from cohort_engine.segment.bmo import outline
 from cohort_engine.segment.bmo.estimators import clustered_mean, estimate_ends
 from cohort_engine.segment.bmo.outline import Anchors
@@ -17,12 +18,6 @@ _ESTIMATE_PULL, _ESTIMATE_REACH_UM = 0.1, 300.0
 _LEAST_UNSEEN_UM = 450.0
 _OFF_CENTRE_COST = 0.2  # A gap far from the middle of a B-scan is more likely lost signal.
 _FEWEST_RADIALS = 4
-
-
-def given_ends(view: View) -> NDArray:
-    """`(3, point)`: the user's B-scans, A-scans and rows."""
-    names = ("given_bmo_bscan", "given_bmo_ascan", "given_bmo_row")
-    return np.array([view.scan[name] for name in names], float) if names[0] in view.scan else np.empty((3, 0))
 
 
 def find_ends(view: View, max_radius_um: float) -> tuple[NDArray, NDArray]:
@@ -64,7 +59,7 @@ def _rough_ends(view: View, max_radius_um: float) -> NDArray:
 
 def _assign_given(view: View, ends: NDArray) -> tuple[NDArray, NDArray]:
     """The user's A-scans and rows, each under the end that it stands for."""
-    assigned, points = np.full((2, *ends.shape), np.nan), given_ends(view)
+    assigned, points = np.full((2, *ends.shape), np.nan), given_bmo(view.scan)
     for bscan in np.unique(np.rint(points[0]).astype(int)):
         own = points[1:, np.rint(points[0]) == bscan]
         if own.shape[1] == 2:

@@ -28,9 +28,12 @@ class Points(NamedTuple):
         across, along = self.places_um - centre_um[:, None]
         return Anchors(np.arctan2(across, along), np.hypot(across, along), self.given)
 
+    def bend(self, contour: Contour) -> Contour:
+        return Contour(contour.centre_um, self.about(contour.centre_um).bend(_ANGLES, contour.radius_um))
+
 
 def trace_opening(view: View, points: Points, max_radius_um: float) -> Contour | None:
-    contour = _first_guess(view, points)
+    contour = first_guess(view.rough_contour, points)
     if contour is None:
         return None
 
@@ -43,7 +46,7 @@ def trace_opening(view: View, points: Points, max_radius_um: float) -> Contour |
         centre = polygon_centroid(contour.points_um())
         guess, limits = _radii_about(contour, centre), (SMALLEST_RADIUS_UM, max_radius_um)
         contour = Contour(centre, outline.search(_ANGLES, guess, partial(cost_um, centre), limits))
-    return Contour(centre, points.about(centre).bend(_ANGLES, contour.radius_um))
+    return points.bend(contour)
 
 
 def trace_shadow(view: View, opening: Contour) -> Contour | None:
@@ -88,9 +91,8 @@ def runs_off(view: View, contour: Contour) -> bool:
     return bool(index.min() <= 0 or (index.max(axis=1) >= last).any())
 
 
-def _first_guess(view: View, points: Points) -> Contour | None:
+def first_guess(rough: Contour | None, points: Points) -> Contour | None:
     """From the cube's own evidence, unless it shows no disc where the points lie."""
-    rough = view.rough_contour
     if points.given.size < 2:
         return rough
     middle = points.places_um.mean(axis=1)

@@ -9,8 +9,9 @@ from scipy import ndimage
 
 from cohort_engine.schema.disc_settings import BmoSettings
 from cohort_engine.schema.variables import make_dataset
+from cohort_engine.segment.anchors import given_bmo
 from cohort_engine.segment.bmo import cube
-from cohort_engine.segment.bmo.chords import find_ends, given_ends
+from cohort_engine.segment.bmo.chords import find_ends
 from cohort_engine.segment.bmo.cube import Points
 from cohort_engine.segment.bmo.partner import Partner
 from cohort_engine.segment.bmo.profiles import depth_at_end_um
@@ -53,12 +54,12 @@ def _in_lines(view: View, max_radius_um: float) -> xr.Dataset:
         order = np.argsort(np.arctan2(y - y.mean(), x - x.mean()))
     ascans = np.arange(view.grid.native_shape[1])
     opening = (ascans > ends[:, :1]) & (ascans < ends[:, 1:])
-    source = "points" if np.isfinite(given).any() else pattern
+    source = _giver(view) if np.isfinite(given).any() else pattern
     return _dataset(view, (index[:, order], depth[order], opening), bmo_source=source)
 
 
 def _in_cube(view: View, raster: View | None, max_radius_um: float) -> xr.Dataset:
-    own = given_ends(view)
+    own = given_bmo(view.scan)
     own_points = points = Points(own[:2] * np.array(view.grid.spacing_um)[:, None], np.ones(own.shape[1], bool))
     contour, source = cube.trace_opening(view, points, max_radius_um), "cube"
     partner = Partner.of(view, raster, max_radius_um) if raster else None
@@ -76,8 +77,12 @@ def _in_cube(view: View, raster: View | None, max_radius_um: float) -> xr.Datase
     index = cube.index_of(view, contour)
     given_depths = _depth_of_rows_um(view, np.rint(own[0]).astype(int), own[2])
     depth = cube.through(contour, cube.depths_um(view, contour), own_points.places_um, given_depths)
-    source = "points" if points.given.any() else source
+    source = _giver(view, raster if source == "raster" else None) if points.given.any() else source
     return _dataset(view, (index, depth, contour.mask(view.grid)), arrays, bmo_source=source, **attrs)
+
+
+def _giver(*views: View | None) -> str:
+    return "reviewer" if any(view and view.scan.attrs.get("bmo_reviewed") for view in views) else "points"
 
 
 def _at(values: NDArray, index: NDArray) -> NDArray:
