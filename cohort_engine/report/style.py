@@ -1,6 +1,7 @@
 """What all figures share. Users' text is never read as mathematics."""
 
 import io
+import threading
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -16,6 +17,7 @@ Drawn = TypeVar("Drawn")
 
 MOST_PANELS = 24
 DPI = 110
+_DRAWING = threading.RLock()  # Matplotlib has one set of parameters for all threads.
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
@@ -41,7 +43,7 @@ class Picture(Figure):
 def styled(draw: Callable[Arguments, Drawn]) -> Callable[Arguments, Drawn]:
     @wraps(draw)
     def in_style(*arguments: Arguments.args, **options: Arguments.kwargs) -> Drawn:
-        with mpl.rc_context(_STYLE):
+        with _DRAWING, mpl.rc_context(_STYLE):
             return draw(*arguments, **options)
 
     return in_style

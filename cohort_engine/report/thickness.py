@@ -52,7 +52,7 @@ def draw_maps(rows: Sequence[MapRow], eye: str = "OD", circle_mm: float | None =
             pixels = colours(np.interp(values, _SCALES_UM[layer], levels), bytes=True)
             edge = _REACH_MM * len(values) / (len(values) - 1)
             seen = pixels if eye == "OD" else pixels[:, ::-1]
-            axes.imshow(seen, origin="lower", extent=(-edge, edge, -edge, edge), interpolation="nearest")
+            axes.imshow(seen, origin="lower", extent=(-edge, edge, -edge, edge), interpolation="bilinear")
             # The colour bar shares the map's axes, since each axes costs as much as a picture.
             bar = colours(np.linspace(0, 1, 128)[:, None], bytes=True)
             ends = -0.9 * edge, 0.75 * edge

@@ -1,0 +1,55 @@
+"""The report: static pages that account for a whole trial."""
+
+import json
+from pathlib import Path
+
+from cohort_engine.engine.driver import Driver
+from cohort_engine.pipeline.analyses import storage
+from cohort_engine.pipeline.reading import Reader
+from cohort_engine.pipeline.report.destinations import FIRST_PAGE, File, InStore, require_empty, write_folder
+from cohort_engine.schema.errors import UsageError
+from cohort_engine.schema.places import absolute
+from cohort_engine.store.files import sha256
+
+
+def write_report(reader: Reader, driver: Driver, output: Path | None = None, *, unmask: bool = False) -> str:
+    """Returns the address of the first page. Without `output`, it brings the store's own report up to date."""
+    from cohort_engine.report.pages import design_digest
+
+    if output is not None:
+        folder = _checked_folder(reader, output)
+        write_folder(folder, _gather(reader, driver, unmask=unmask, is_in_store=False)[0])
+        return str(folder / FIRST_PAGE)
+    if unmask or reader.at:
+        raise UsageError(
+            "The store's own report is always masked and current, so one that is unmasked or at a lock "
+            "needs a folder of its own. Name a new one with --output."
+        )
+    analyses = {name: one.folder.folder for name, one in storage.stored(reader).items()}
+    basis = sha256(json.dumps([design_digest(), reader.snapshot.files, analyses], sort_keys=True).encode())
+    destination = InStore(reader.store.root)
+    if not destination.is_current(basis):
+        files, is_complete = _gather(reader, driver, unmask=False, is_in_store=True)
+        destination.write(files, basis if is_complete else None)
+    return destination.address
+
+
+def _checked_folder(reader: Reader, output: Path) -> Path:
+    folder = absolute(output)
+    if isinstance(folder, str):
+        raise UsageError("A report is written to a folder on a disk. Name one, and copy it to S3 afterwards.")
+    if folder.is_relative_to(reader.store.root.address()):
+        raise UsageError("That folder is inside the store. Name another, or leave out --output for the store's report.")
+    require_empty(folder)
+    return folder
+
+
+def _gather(reader: Reader, driver: Driver, *, unmask: bool, is_in_store: bool) -> tuple[dict[str, File], bool]:
+    """The files, and whether every scan's figures could be drawn."""
+    from cohort_engine.pipeline.report.records import Records
+    from cohort_engine.pipeline.report.site import Site
+    from cohort_engine.pipeline.report.trial import Trial
+
+    trial, records = Trial(reader, unmask=unmask), Records(reader)
+    records.draw_missing(trial.scans["scan_id"][trial.scans["qc"].notna()].tolist(), driver)
+    return Site(trial, records, is_in_store=is_in_store).gather(), not records.not_drawn
