@@ -5,8 +5,11 @@ to make a new array beside another. Nothing here imports CuPy: `backend.activate
 """
 
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,9 +17,25 @@ from numpy.typing import ArrayLike, NDArray
 _HOST_BATCH_BYTES = 64 * 2**20
 
 
-class Card(NamedTuple):
-    name: str
-    bytes_per_thread: int  # The share of its memory that one task may hold.
+class Card:
+    """A GPU, and the memory on it that this process's threads share."""
+
+    def __init__(self, name: str, usable_bytes: int, threads: int = 1) -> None:
+        self.name, self.usable_bytes, self.threads = name, usable_bytes, threads
+        self._unreserved, self._released = usable_bytes, threading.Condition()
+
+    @contextmanager
+    def reserve(self, size: int) -> Iterator[None]:
+        size = min(size, self.usable_bytes)
+        with self._released:
+            self._released.wait_for(lambda: self._unreserved >= size)
+            self._unreserved -= size
+        try:
+            yield
+        finally:
+            with self._released:
+                self._unreserved += size
+                self._released.notify_all()
 
 
 _card: Card | None = None
@@ -49,4 +68,10 @@ def to_host(array: Any) -> NDArray:
 
 def batch_size(item_bytes: int) -> int:
     """How many items, each of which needs this much working memory, one task may take at once. At least 1."""
-    return max((_card.bytes_per_thread if _card else _HOST_BATCH_BYTES) // max(item_bytes, 1), 1)
+    share = _card.usable_bytes // _card.threads if _card else _HOST_BATCH_BYTES
+    return max(share // max(item_bytes, 1), 1)
+
+
+def room_for(size: int) -> AbstractContextManager[None]:
+    """For work that cannot be split into batches: wait until the card has this many bytes for it. Do not nest it."""
+    return _card.reserve(size) if _card else nullcontext()

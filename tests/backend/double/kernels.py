@@ -32,6 +32,7 @@ class RawKernel:
         # Like NVRTC, it fuses multiplications and additions unless told not to.
         fusing = "off" if "--fmad=false" in self.options else "fast"
         flags = ["-std=c++17", "-O2", "-march=native", f"-ffp-contract={fusing}", "-U_FORTIFY_SOURCE", "-pthread"]
+        flags.append("--param=avoid-fma-max-bits=0")
         source = f"{_HEADER.read_text()}\n{self.code}\nEXPORT({self.name})\n"
         built = _BUILT / f"{self.name}-{hashlib.sha256(repr((flags, source)).encode()).hexdigest()[:16]}.so"
         if not built.exists():

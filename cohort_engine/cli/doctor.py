@@ -1,0 +1,11 @@
+"""The `doctor` command."""
+
+from cohort_engine.cli.output import printable
+
+
+def doctor() -> None:
+    """Print versions and, where there is a GPU, check it against the CPU."""
+    from cohort_engine.pipeline.doctor import findings
+
+    for label, finding in findings():
+        print(f"{label:<26}{printable(finding)}", flush=True)
