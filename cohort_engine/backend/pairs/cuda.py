@@ -1,6 +1,6 @@
 """The GPU's body of each sum: the pair formulae, traced into tiled kernels that take a whole batch of eyes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -111,7 +111,9 @@ def _varifold_step(kind: int, own: tuple, other: tuple, constants: tuple, sums: 
     return *by_centre, sums[3] + weight * unlike, *symbolic.plus_scaled(sums[4:7], turn, other[4:7]), sums[7] + weight
 
 
-def _tiled(dtype: np.dtype, steps: dict[str, Callable[..., Any]], *, fields: int, arrays: int, n_constants: int) -> str:
+def _tiled(
+    dtype: np.dtype, steps: Mapping[str, Callable[..., Any]], *, fields: int, arrays: int, n_constants: int
+) -> str:
     sizes = {"FIELDS": fields, "ARRAYS": arrays, "N_CONSTANTS": n_constants, "UNROLL": 4 if dtype == np.float32 else 1}
     text = _definitions(dtype, TILE=TILE, WARPS=WARPS, POINTS_PER_LANE=POINTS_PER_LANE, **sizes) + TILES
     for name, step in steps.items():
