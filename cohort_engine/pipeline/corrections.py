@@ -17,6 +17,7 @@ from cohort_engine.engine.worker import run_unit
 from cohort_engine.pipeline.corrections_file import explain, read_corrections, write_corrections
 from cohort_engine.pipeline.corrections_state import Row, correction_rows, frame_of
 from cohort_engine.pipeline.plan import SCAN_STAGES, Plan, PlannedScan
+from cohort_engine.pipeline.reading import Reader
 from cohort_engine.pipeline.registry import Registry, load_registry, update_registry
 from cohort_engine.pipeline.tables import open_ledger, publish_tables
 from cohort_engine.pipeline.visits import is_rejected
@@ -130,11 +131,14 @@ class Corrections:
             siblings=list(rows.values()),
         )
 
-    def count(self) -> int:
-        return len(self._registry().corrections)
-
     def publish(self) -> None:
         publish_tables(self.store, open_ledger(self.store, remember_setbacks=True))
+
+    def catch_up(self) -> None:
+        """Publish if the tables lack a correction, as they do after a crash, or are from before there were any."""
+        tables = Reader(self.store).tables
+        if "corrections" not in tables or len(tables["corrections"]()) != len(self._registry().corrections):
+            self.publish()
 
     def export(self, file: str | Path) -> Path:
         """Write every correction, undone ones too, into a new JSON file."""

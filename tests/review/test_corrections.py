@@ -109,7 +109,7 @@ def test_bad_calls_keep_nothing(cohort):
     }.items():
         with pytest.raises(UsageError, match=message):
             call()
-    assert corrections.count() == 0
+    assert corrections.case("c0").history == []
 
 
 def test_a_file_carries_corrections_to_scans_of_other_names(cohort, measured, tmp_path, client):
