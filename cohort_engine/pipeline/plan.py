@@ -121,7 +121,8 @@ class Plan:
         if corrections := self._corrections.get(scan_id):
             scan.review = Review(corrections, scan.steps.get("ingest"), read)
         if scan.steps:
-            scan.steps["segment"] = segment.step(scan.steps["ingest"], self.settings.segment)
+            anchors = scan.review.anchors if scan.review else None
+            scan.steps["segment"] = segment.step(scan.steps["ingest"], self.settings.segment, anchors)
             self._plan_from_bmo(scan)
             scan.facts |= {name: read[name] for name in ("eye", "pattern", *inputs.COLUMNS) if name in read}
             scan.facts.setdefault("device", read.get("device"))

@@ -61,7 +61,9 @@ class Desk:
 
     def scan(self, scan_id: str) -> dict[str, Any]:
         case = self._case(scan_id)
-        dataset = join_datasets(self._load(case, stage) for stage in ("ingest", "segment", "bmo") if stage in case.records)
+        dataset = join_datasets(
+            self._load(case, stage) for stage in ("ingest", "segment", "bmo") if stage in case.records
+        )
         circle_mm = case.row.get("circle_diameter_mm")
         drawing = sheet.describe(dataset, circle_mm and circle_mm / (case.row.get("magnification") or 1))
         return _standing(case) | drawing | {"image": case.records["ingest"].key}

@@ -96,6 +96,41 @@ def test_a_failure_cannot_be_accepted(cohort, rerun):
         cohort.corrections.accept("c2")
 
 
+def row_of(scan, surface, bscan, ascan):
+    return float(scan[surface][bscan, ascan]) / scan.spacing_z_um - 0.5
+
+
+def test_a_pinned_surface_changes_one_scan_and_keeps_to_its_pixels(cohort, rerun):
+    before, row = cohort.table("features"), row_of(cohort.scan("c0"), "rnfl_bottom", 14, 32) + 6
+    cohort.corrections.accept("c2")
+    cohort.corrections.pin_surface("c0", "rnfl_bottom", np.array([(14, 32, row)]), "missed a bundle")
+    assert row_of(cohort.scan("c0"), "rnfl_bottom", 14, 32) == pytest.approx(row, abs=0.5)
+    after = cohort.table("features")
+    assert (after.prnfl_um != before.prnfl_um).tolist() == [True, False, False]
+    assert after.corrected[0] == "rnfl_bottom"
+    cohort.corrections.choose("c0")
+    assert exclusions(cohort) == {"c0": None, "c2": None}
+    assert rerun().n_computed == 0
+
+    rerun(0, bscan_order="inferior_first", spacing_z_um=small_cube(0).spacing_um[2] * 1.05)
+    assert row_of(cohort.scan("c0"), "rnfl_bottom", 63 - 14, 32) == pytest.approx(row, abs=0.5)
+
+
+def test_bmo_points_replace_those_of_their_bscan(cohort):
+    before, scan = cohort.table("features"), cohort.scan("c0")
+    bscan, (left, right) = round(float(scan.bmo_bscan.mean())), np.percentile(scan.bmo_ascan, [0, 100])
+    for wider in (3, 1.5):
+        ends = (left - wider, right + wider)
+        points = [(bscan, end, row_of(scan, "rpe_bottom", bscan, round(end))) for end in ends]
+        cohort.corrections.place_bmo("c0", points)
+    assert np.percentile(cohort.scan("c0").bmo_ascan, [0, 100]) == pytest.approx(ends, abs=0.4)
+    assert features(cohort, "c0").bmo_area_mm2 > before.bmo_area_mm2[0]
+    assert states(cohort) == ["replaced", "in force"]
+    for _ in range(2):
+        cohort.corrections.undo("c0")
+    pd.testing.assert_frame_equal(cohort.table("features"), before)
+
+
 def test_bad_calls_keep_nothing(cohort):
     corrections = cohort.corrections
     for message, call in {
@@ -105,6 +140,7 @@ def test_bad_calls_keep_nothing(cohort):
         "outside the image": lambda: corrections.place_bmo("c0", [(64, 3, 3)]),
         "finite": lambda: corrections.place_bmo("c0", [(6, np.nan, 3)]),
         "at least one point": lambda: corrections.place_bmo("c0", []),
+        "not kept. ilm has two depths": lambda: corrections.pin_surface("c0", "ilm", [(6, 3, 30), (6, 3, 90)]),
         "not a surface": lambda: corrections.pin_surface("c0", "ILM", [(6, 3, 3)]),
     }.items():
         with pytest.raises(UsageError, match=message):

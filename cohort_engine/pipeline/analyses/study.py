@@ -13,6 +13,7 @@ from cohort_engine.pipeline.analyses import storage
 from cohort_engine.pipeline.analyses.options import MOST_GROUPS, Options
 from cohort_engine.pipeline.devices import open_workers
 from cohort_engine.schema.errors import UsageError, suggest
+from cohort_engine.schema.layers import REVIEWED
 from cohort_engine.schema.version import __version__
 from cohort_engine.stats.covariates import Coding, as_labels, encode, learn_coding
 from cohort_engine.stats.subjects import codes_of
@@ -93,6 +94,12 @@ class Study:
 
     def _heed_reviewers(self) -> None:
         """`qc` already holds their verdicts. This tells them apart from the automatic ones."""
+        if "segmentation_source" in self.all:
+            # A reviewer's points mend a method's mistakes. They do not make it another method.
+            sources = self.all["segmentation_source"].astype("str")
+            self.all["segmentation_source"] = sources.str.removesuffix(REVIEWED)
+            if n_corrected := int(sources.str.endswith(REVIEWED).sum()):
+                self.note(f"Reviewers corrected the surfaces or the BMO of {n_corrected} rows.")
         if "review_verdict" not in self.all:  # The tables of a lock can be older than the review page.
             return
         self.exclude(self.rows["review_verdict"].eq("rejected").fillna(False), "rejected in review")
