@@ -47,9 +47,15 @@ def _imaging_problems() -> Iterator[_Problem]:
     def band(image: NDArray) -> NDArray:
         return imaging.sample_band(imaging.to_ascans(image), top, step=1.7, n_samples=23, bins=(2, 3), outside=11.3)
 
+    def running(values: NDArray) -> NDArray:
+        return imaging.running(np.maximum, imaging.running(np.add, values), upwards=True)
+
     yield _Problem("resampling", band, (image,))
     yield _Problem("filtering", lambda v: imaging.correlate(imaging.correlate(v, taps, 1), taps, 2), (values,))
     yield _Problem("denoising", lambda v: imaging.bounded_variation(v, 0.3), (values,))
+    yield _Problem("projection", lambda v: imaging.weighted_sum(v, values[0, 0]), (values,))
+    yield _Problem("running sums", running, (values,))
+    yield _Problem("Fourier transform", lambda v: np.fft.irfft(np.fft.rfft(v.astype(float), 30), 30), (values,), 1e-13)
     yield _Problem("cost arithmetic", lambda v: np.rint((0.3 * v - v * v) / np.sqrt(v * v + 0.7) * 1e7), (values,))
 
 

@@ -49,3 +49,32 @@ def test_bounded_variation_removes_speckle_and_keeps_the_edge():
     smooth = on_device(imaging.bounded_variation, clean + np.random.default_rng(0).normal(0, 0.1, clean.shape), 0.1)
     assert np.std(smooth - clean) < 0.035
     assert (smooth[..., 20] - smooth[..., 19]).mean() > 0.85
+
+
+@pytest.mark.parametrize("length", [1, 7, 8, 75])
+def test_running_and_weighted_sums(length):
+    values = np.random.default_rng(length).normal(size=(3, 101, length)).astype(np.float32)
+    for operation in (np.add, np.maximum, np.minimum):
+        for way in (1, -1):
+            found = to_host(imaging.running(operation, to_device(values), upwards=way < 0))
+            np.testing.assert_array_equal(found, operation.accumulate(values[..., ::way], axis=-1)[..., ::way])
+    found = to_host(imaging.weighted_sum(to_device(values), values[0, 0]))
+    np.testing.assert_allclose(found, values @ values[0, 0], atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_every_device_gives_the_same_bits_at_awkward_sizes(seed):
+    rng = np.random.default_rng(seed)
+    shape = [(1, 1, 1), (1, 300, 2), (2, 1, 257), (5, 53, 129), (9, 31, 40), (3, 77, 1024)][seed]
+    ascans, taps = rng.integers(256, size=shape, dtype=np.uint8), rng.normal(size=2 * rng.integers(12) + 1)
+    top = rng.uniform(-1.5, 1.5, shape[:2]) * shape[2] * rng.choice([1, 1, 1, 1e4], shape[:2])
+    layout = {"step": rng.uniform(0.3, 9), "n_samples": 1 + 19 * seed, "bins": rng.integers(1, 5, 2), "outside": 17.3}
+
+    def stages(ascans):
+        band = imaging.sample_band(ascans[:, ::-1], top, **layout) / 255
+        filtered = [imaging.correlate(band, taps, axis) for axis in range(3)]
+        return band, *filtered, imaging.bounded_variation(band, 0.05), imaging.weighted_sum(band, weights)
+
+    weights = rng.normal(size=layout["n_samples"])
+    for found, expected in zip(stages(to_device(ascans)), stages(ascans), strict=True):
+        np.testing.assert_array_equal(to_host(found), expected, strict=True)

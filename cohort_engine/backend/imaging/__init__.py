@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from cohort_engine.backend.imaging import cpu, cuda
 from cohort_engine.device import xp
 
+_RUNNING = (np.add, np.maximum, np.minimum)
+
 
 def to_ascans(image: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """`(bscan, depth, ascan)` as `(bscan, ascan, depth)`."""
@@ -48,6 +50,21 @@ def bounded_variation(values: NDArray, strength: float, *, iterations: int = 12)
     The gradient's two parts are charged separately. It is solved by projected gradient steps on the dual.
     """
     return _body(values).bounded_variation(_as_float32(values), np.float32(strength), iterations)
+
+
+def running(operation: np.ufunc, values: NDArray, *, upwards: bool = False) -> NDArray[np.float32]:
+    """`np.add`, `np.maximum` or `np.minimum`, accumulated down each column of finite values, or up it.
+
+    CuPy has no running extremes, and its running sum adds in another order.
+    """
+    lines = _as_float32(values).reshape(-1, values.shape[-1])
+    return _body(values).running(lines, _RUNNING.index(operation), upwards).reshape(values.shape)
+
+
+def weighted_sum(values: NDArray, weights: NDArray) -> NDArray[np.float32]:
+    """Of each column, in a fixed order. `weights` is on the host."""
+    lines = _as_float32(values).reshape(-1, values.shape[-1])
+    return _body(values).weighted_sum(lines, np.ascontiguousarray(weights, np.float32)).reshape(values.shape[:-1])
 
 
 def _as_float32(values: NDArray) -> NDArray[np.float32]:

@@ -34,3 +34,15 @@ def bounded_variation(values: NDArray, strength: np.float32, iterations: int) ->
     flows = np.empty((2, values.shape[1] + 1, values.shape[2] + 1), np.float32)
     loops.bounded_variation(values, strength, iterations, flows, smooth)
     return smooth
+
+
+def running(lines: NDArray, operation: int, upwards: bool) -> NDArray:
+    out, way = np.empty_like(lines), -1 if upwards else 1
+    loops.running(lines[:, ::way], operation, out[:, ::way])
+    return out
+
+
+def weighted_sum(lines: NDArray, weights: NDArray) -> NDArray:
+    totals = np.empty(len(lines), np.float32)
+    loops.weighted_sum(lines, weights, np.empty(8, np.float32), totals)
+    return totals

@@ -98,6 +98,38 @@ _GROW_FLOWS = _kernel(
 """,
 )
 
+# An item is a line, here and in the next.
+_RUNNING = _kernel(
+    "running",
+    "const float* __restrict__ lines, float* __restrict__ out, int length, int operation, int way",
+    """
+    long long at = item * length + (way < 0 ? length - 1 : 0);
+    float so_far = out[at] = lines[at];
+    for (int index = 1; index < length; ++index) {
+        const float value = lines[at += way];
+        so_far = operation == 0 ? so_far + value : operation == 1 ? fmax(so_far, value) : fmin(so_far, value);
+        out[at] = so_far;
+    }
+""",
+)
+
+_WEIGHTED_SUM = _kernel(
+    "weighted_sum",
+    "const float* __restrict__ lines, const float* __restrict__ weights, float* __restrict__ totals, int length",
+    """
+    const float* values = lines + item * length;
+    const int whole = length / 8 * 8;
+    float parts[8] = {};
+    for (int first = 0; first < whole; first += 8) {
+        #pragma unroll
+        for (int part = 0; part < 8; ++part) parts[part] += values[first + part] * weights[first + part];
+    }
+    float total = ((parts[0] + parts[1]) + (parts[2] + parts[3])) + ((parts[4] + parts[5]) + (parts[6] + parts[7]));
+    for (int index = whole; index < length; ++index) total += values[index] * weights[index];
+    totals[item] = total;
+""",
+)
+
 
 def to_ascans(image: NDArray) -> NDArray:
     return image.transpose(0, 2, 1).copy(order="C")
@@ -126,3 +158,16 @@ def bounded_variation(values: NDArray, strength: np.float32, iterations: int) ->
             _GROW_FLOWS.for_each(values.size, smooth, *flows, strength, *values.shape[1:])
         _ADD_DIVERGENCE.for_each(values.size, values, *flows, smooth, *values.shape[1:])
     return smooth
+
+
+def running(lines: NDArray, operation: int, upwards: bool) -> NDArray:
+    out = xp(lines).empty(lines.shape, np.float32)
+    _RUNNING.for_each(len(lines), lines, out, lines.shape[1], operation, -1 if upwards else 1)
+    return out
+
+
+def weighted_sum(lines: NDArray, weights: NDArray) -> NDArray:
+    cupy = xp(lines)
+    totals = cupy.empty(len(lines), np.float32)
+    _WEIGHTED_SUM.for_each(len(lines), lines, cupy.asarray(weights), totals, lines.shape[1])
+    return totals

@@ -108,3 +108,29 @@ def bounded_variation(values: NDArray, strength: np.float32, iterations: int, fl
                 _grow_flow(downwards[column, 1:], out, out[1:], strength)
                 if column:
                     _grow_flow(sideways[column], smooth[bscan, column - 1], out, strength)
+
+
+@kernel
+def running(lines: NDArray, operation: int, out: NDArray) -> None:
+    for line in range(len(lines)):
+        so_far = out[line, 0] = lines[line, 0]
+        for index in range(1, lines.shape[1]):
+            value = lines[line, index]
+            so_far = so_far + value if operation == 0 else max(so_far, value) if operation == 1 else min(so_far, value)
+            out[line, index] = so_far
+
+
+@kernel
+def weighted_sum(lines: NDArray, weights: NDArray, parts: NDArray, totals: NDArray) -> None:
+    """Eight sums side by side, then what is left over."""
+    whole = weights.size // 8 * 8
+    for line in range(len(lines)):
+        values = lines[line]
+        parts[:] = 0
+        for first in range(0, whole, 8):
+            for part in range(8):
+                parts[part] += values[first + part] * weights[first + part]
+        total = ((parts[0] + parts[1]) + (parts[2] + parts[3])) + ((parts[4] + parts[5]) + (parts[6] + parts[7]))
+        for index in range(whole, weights.size):
+            total += values[index] * weights[index]
+        totals[line] = total
