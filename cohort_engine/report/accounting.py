@@ -16,13 +16,15 @@ OUTCOME_NAMES = {
     "skipped": "Skipped",
     "pending": "Pending",
 }
-_NUMBER = re.compile(r"(?<![\w.-])[-+]?\d+(?:[.,]\d+)*(?!\w)")
+_NUMBER = re.compile(r"(?<![\w.,-])[-+]?[0-9]+(?:\.[0-9]+)?(?![\w-]|[.,]\d)")
+_GAP = "⋯"
 # A clause that gives advice belongs to the reason before it.
 _NEXT_REASON = re.compile(r"; (?!check |this may |that needs )")
 
 
 class Reason(NamedTuple):
     outcome: str
+    kind: str
     text: str
     scan_ids: list[str]
     sites: list[tuple[str, int]]
@@ -40,20 +42,34 @@ def tally(scans: pd.DataFrame, by: str) -> list[tuple[str | None, Counter]]:
     return list(counts.items())
 
 
-def kinds_of_reason(scan: dict) -> list[str]:
-    """A scan's reasons without their figures, so that like is counted with like."""
+def reasons_of(scan: dict) -> dict[str, list[str]]:
+    """A scan's reasons without their figures, so that like is counted with like; and those figures."""
     reasons = [*_NEXT_REASON.split(scan["qc_reasons"] or ""), scan["reason"] or ""]
     general = (re.sub(r"^a duplicate of .*", "a duplicate of another scan", reason) for reason in reasons if reason)
-    return list(dict.fromkeys(_NUMBER.sub("#", reason) for reason in general))
+    return {_NUMBER.sub(_GAP, reason): _NUMBER.findall(reason) for reason in general}
 
 
 def count_reasons(scans: list[dict]) -> list[Reason]:
     alike = defaultdict(list)
     for scan in scans:
-        for kind in scan["kinds_of_reason"]:
-            alike[scan["outcome"], kind].append(scan)
+        for kind, figures in reasons_of(scan).items():
+            alike[scan["outcome"], kind].append((scan, figures))
     reasons = [
-        Reason(*key, [scan["scan_id"] for scan in own], Counter(filter(None, (s["site"] for s in own))).most_common())
-        for key, own in alike.items()
+        Reason(
+            outcome,
+            kind,
+            _with_ranges(kind, [figures for _, figures in own]),
+            [scan["scan_id"] for scan, _ in own],
+            Counter(scan["site"] for scan, _ in own if scan["site"]).most_common(),
+        )
+        for (outcome, kind), own in alike.items()
     ]
-    return sorted(reasons, key=lambda reason: (OUTCOMES.index(reason.outcome), -len(reason.scan_ids), reason.text))
+    return sorted(reasons, key=lambda reason: (OUTCOMES.index(reason.outcome), -len(reason.scan_ids), reason.kind))
+
+
+def _with_ranges(kind: str, figures: list[list[str]]) -> str:
+    """Each gap is filled with its least and greatest figure."""
+    for seen in zip(*figures, strict=False):
+        ends = dict.fromkeys([min(seen, key=float), max(seen, key=float)])
+        kind = kind.replace(_GAP, " to ".join(ends), 1)
+    return kind

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
 
 from cohort_engine.report.measures import describe
 from cohort_engine.report.style import panels, styled
@@ -15,6 +16,7 @@ from cohort_engine.report.style import panels, styled
 MOST_EYES_DRAWN = 150
 MOST_VISITS = 16  # More are days, not a schedule.
 _LONGEST_LABEL = 24
+_FEWEST_FOR_A_BOX = 5
 
 
 @styled
@@ -32,9 +34,8 @@ def draw_distributions(rows: pd.DataFrame, columns: Sequence[str]) -> Figure:
                 ax.plot(across[chosen], values[chosen], "o", color=colour, mfc=face, markersize=size, alpha=alpha)
             if len(own):
                 low, median, high = np.percentile(values, [25, 50, 75])
-                ax.bar(place, high - low, 0.66, low, fill=False, linewidth=0.8, zorder=3).patches[
-                    0
-                ].sticky_edges.y.clear()
+                box = Rectangle((place - 0.33, low), 0.66, high - low, fill=False, linewidth=0.8, zorder=3)
+                ax.add_patch(box).set_visible(len(own) >= _FEWEST_FOR_A_BOX)
                 ax.hlines(median, place - 0.33, place + 0.33, "black", linewidth=2, zorder=3)
         ax.set(ylabel=describe(column).label, xlim=(-0.6, len(groups) - 0.4))
         _label_ticks(ax, range(len(groups)), groups, room=24)

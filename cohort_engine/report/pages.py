@@ -1,11 +1,13 @@
 """HTML from templates. Everything put into one is escaped."""
 
 import hashlib
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
 from cohort_engine.export.text import safe_file_name
 from cohort_engine.report import accounting, measures
@@ -41,6 +43,11 @@ def _number(value: float | None, decimals: int = 0, sign: str = "") -> str:
     return "–" if value is None else f"{value:{sign}z,.{decimals}f}".replace("-", "−")
 
 
+def _coded(message: str) -> Markup:
+    """Messages put a column's or a command's name in backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(message))))
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -53,6 +60,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {"number": _number, "page": lambda scan_id: page_stem(scan_id) + ".html", "of": count}
     environment.filters["measured"] = lambda row: {name for name, value in row.items() if value is not None}
+    environment.filters["coded"] = _coded
     environment.filters["when"] = lambda moment: f"{moment[:10]} {moment[11:16]} UTC"
     environment.globals |= {
         "version": __version__,

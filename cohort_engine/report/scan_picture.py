@@ -123,7 +123,7 @@ def _draw_fundus(axes: Axes, scan: _Scan, cuts: list[Cut]) -> None:
             color="0.45",
             linewidth=0.7,
         )
-    for letter, share, cut in zip("ABC", (0.12, 0.18, 0.125 if scan.pattern == "cube" else 0.88), cuts, strict=False):
+    for letter, share, cut in zip("ABC", (0.13, 0.11 if scan.pattern == "cube" else 0.22, 0.125 if scan.pattern == "cube" else 0.88), cuts, strict=False):
         x, y = scan.x[cut.bscans, cut.ascans], scan.y[cut.bscans, cut.ascans]
         if not (cut.is_circle and scan.circle_mm):
             axes.plot(x, y, color=_PATH_COLOUR, linewidth=0.8)
@@ -239,7 +239,8 @@ def _draw_scale(axes: Axes, depth_um: float | None) -> None:
     (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
     inch_x, inch_y = (right - left) * DPI / axes.bbox.width, (top - bottom) * DPI / axes.bbox.height
     x, y = left + 0.1 * inch_x, bottom + 0.1 * inch_y
-    axes.plot([x + 1, x, x], [y, y, y - (depth_um or 0)], color="white", linewidth=1.5)
+    for colour, width in (("black", 3), ("white", 1.5)):
+        axes.plot([x + 1, x, x], [y, y, y - (depth_um or 0)], color=colour, linewidth=width)
     label = "1 mm" + (f" × {depth_um:g} µm" if depth_um else "")
     axes.text(x + 0.06 * inch_x, y + 0.07 * inch_y, label, color="white", size=7, bbox=backing("black"))
 

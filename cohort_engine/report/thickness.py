@@ -15,8 +15,8 @@ from cohort_engine.schema.disc import LAYERS
 _NAMES = {"rnfl": "RNFL", "trt": "Total retina", "choroid": "Choroid"}
 # Evenly spaced in colour, so that one scale serves both a thinned layer and a swollen one.
 _SCALES_UM = {
-    "rnfl": (0, 50, 100, 200, 400, 800),
-    "trt": (0, 250, 300, 400, 700, 1400),
+    "rnfl": (0, 50, 100, 200, 400, 1200),
+    "trt": (0, 250, 300, 400, 700, 1600),
     "choroid": (0, 100, 200, 300, 400, 500),
 }
 _REACH_MM = 3.0
@@ -60,7 +60,7 @@ def draw_maps(rows: Sequence[MapRow], eye: str = "OD", circle_mm: float | None =
                 bar, origin="lower", extent=(edge + 0.15, edge + 0.4, *ends), interpolation="nearest", clip_on=False
             )
             for height, value in zip(np.interp(levels, (0, 1), ends), _SCALES_UM[layer], strict=True):
-                axes.text(edge + 0.47, height, str(value), size=8, va="center")
+                axes.text(edge + 0.47, height, f"{value}{'+' * (value == _SCALES_UM[layer][-1])}", size=8, va="center")
             axes.text(edge + 0.15, 0.88 * edge, "µm", size=8)
             if circle_mm:
                 axes.plot(circle_mm / 2 * np.cos(angle), circle_mm / 2 * np.sin(angle), color="white", linewidth=0.9)

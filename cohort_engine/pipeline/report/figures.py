@@ -103,17 +103,14 @@ def describe_rows(drawing: Drawing) -> dict[str, Any]:
     if (rows := drawing.rows) is None:
         return {}
     groups = list(rows.groupby("group_name"))
-    circles = rows["circle_diameter_mm"].round(1)
+    circles = rows["circle_diameter_mm"]
+    mixed = {"devices": rows["device"].nunique(dropna=False) > 1, "circle sizes": circles.max() > 1.02 * circles.min()}
     return {
         "n_eyes": len(rows[["subject", "eye"]].drop_duplicates()),
         "n_subjects": rows["subject"].nunique(),
         "n_unreviewed": int((rows["qc"] == "review").sum()),
         "n_flagged": int(rows["flags"].notna().sum()),
-        "mixed": [
-            name
-            for name, values in {"devices": rows["device"], "circle sizes": circles}.items()
-            if values.nunique() > 1
-        ],
+        "mixed": [name for name, is_mixed in mixed.items() if is_mixed],
         "groups": [str(group) for group, _ in groups],
         "quartiles": {
             name: [[int(own[name].count()), *own[name].quantile([0.5, 0.25, 0.75])] for _, own in groups]

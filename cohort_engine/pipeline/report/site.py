@@ -36,8 +36,6 @@ class Site:
     def __init__(self, trial: Trial, records: Records, *, is_in_store: bool) -> None:
         self.trial, self.records, self.is_in_store = trial, records, is_in_store
         self.scans = rows_of(trial.scans)
-        for scan in self.scans:
-            scan["kinds_of_reason"] = accounting.kinds_of_reason(scan)
         self.files: dict[str, File] = {}
         self._banners = trial.banners
 
@@ -97,14 +95,12 @@ class Site:
         return addresses
 
     def _add_scan_list(self) -> None:
-        kinds = {
-            kind: place for place, kind in enumerate(dict.fromkeys(k for s in self.scans for k in s["kinds_of_reason"]))
-        }
+        kinds: dict[str, int] = {}
         rows = [
             [
                 *(round(scan[name], 3) if isinstance(scan[name], float) else scan[name] for name in _LISTED),
-                "; ".join(filter(None, [scan["qc_reasons"], scan["reason"], scan["review_reason"]])),
-                [kinds[kind] for kind in scan["kinds_of_reason"]],
+                "; ".join(filter(None, [scan["qc_reasons"], scan["reason"], scan["review_reason"]])).replace("`", ""),
+                [kinds.setdefault(kind, len(kinds)) for kind in accounting.reasons_of(scan)],
                 pages.page_stem(scan["scan_id"]),
             ]
             for scan in self.scans
@@ -138,6 +134,7 @@ class Site:
             **trial.overview,
             **sections,
             last_computed=records.last_computed(),
+            hidden_grouping=trial.hidden_grouping,
             has_baselines=trial.has_baselines,
             by_site=accounting.tally(scans.sort_values("site"), "site") if trial.site_column else [],
             by_pattern=accounting.tally(scans.sort_values("pattern"), "pattern"),

@@ -81,15 +81,23 @@ class Trial:
     @cached_property
     def site_column(self) -> str | None:
         names = {name.casefold(): name for name in self._every_column.columns}
-        return next((names[name] for name in _SITES if name in names and not self._is_hidden(names[name])), None)
+        return next((names[name] for name in _SITES if name in names and not self.mask.hides(name)), None)
 
     @cached_property
     def groupings(self) -> list[str | None]:
         """The columns that the figures are grouped by, one set of figures for each."""
+        return [name for name in self._wanted_groupings if not self._is_hidden(name)] or [None]
+
+    @property
+    def hidden_grouping(self) -> str | None:
+        """One that is not masked itself, but whose groups are those of a column that is."""
+        return next((name for name in self._wanted_groupings if self._is_hidden(name) and not self.mask.hides(name)), None)
+
+    @property
+    def _wanted_groupings(self) -> list[str]:
         named = [name for name in self._every_column.columns if name.casefold() == "group"]
         wanted = dict.fromkeys([*self.masked_columns, *named])
-        usable = (name for name in wanted if 2 <= self._every_column[name].nunique() <= MOST_GROUPS)
-        return [name for name in usable if not self._is_hidden(name)] or [None]
+        return [name for name in wanted if 2 <= self._every_column[name].nunique() <= MOST_GROUPS]
 
     @cached_property
     def scans(self) -> pd.DataFrame:

@@ -72,6 +72,7 @@ function cell(scan, { column, decimals }) {
   const cell = element("td", "", column);
   if (column === "scan_id") cell.append(Object.assign(element("a", value), { href: `scans/${scan.page}.html` }));
   else if (column === "outcome") cell.append(element("span", outcomes.names[value], `badge ${value}`), " ", element("span", scan.review_verdict, "faint"));
+  else if (column === "reasons") cell.append(Object.assign(element("div", value), { title: value }));
   else cell.append(value ?? "");
   return cell;
 }
