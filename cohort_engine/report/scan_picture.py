@@ -123,7 +123,12 @@ def _draw_fundus(axes: Axes, scan: _Scan, cuts: list[Cut]) -> None:
             color="0.45",
             linewidth=0.7,
         )
-    for letter, share, cut in zip("ABC", (0.13, 0.11 if scan.pattern == "cube" else 0.22, 0.125 if scan.pattern == "cube" else 0.88), cuts, strict=False):
+    for letter, share, cut in zip(
+        "ABC",
+        (0.13, 0.11 if scan.pattern == "cube" else 0.22, 0.125 if scan.pattern == "cube" else 0.88),
+        cuts,
+        strict=False,
+    ):
         x, y = scan.x[cut.bscans, cut.ascans], scan.y[cut.bscans, cut.ascans]
         if not (cut.is_circle and scan.circle_mm):
             axes.plot(x, y, color=_PATH_COLOUR, linewidth=0.8)

@@ -91,7 +91,9 @@ class Trial:
     @property
     def hidden_grouping(self) -> str | None:
         """One that is not masked itself, but whose groups are those of a column that is."""
-        return next((name for name in self._wanted_groupings if self._is_hidden(name) and not self.mask.hides(name)), None)
+        return next(
+            (name for name in self._wanted_groupings if self._is_hidden(name) and not self.mask.hides(name)), None
+        )
 
     @property
     def _wanted_groupings(self) -> list[str]:
