@@ -140,7 +140,7 @@ def _digest(rows: pd.DataFrame) -> str:
 
 def _coarse_maps(records: Records, scan_ids: list[str]) -> Iterator[NDArray]:
     results = records.reader.store.results
-    measures = records.measures([scan_id for scan_id in scan_ids if scan_id not in records.figures])
+    measures = dict(records.measures([scan_id for scan_id in scan_ids if scan_id not in records.figures]))
 
     def read(scan_id: str) -> NDArray | None:
         if drawn := records.figures.get(scan_id):

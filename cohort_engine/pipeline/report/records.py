@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 
 import pyarrow as pa
@@ -33,14 +34,14 @@ class Records:
         rows = self._table.select(["scan_id", "key"]).filter(self._is("measure"))
         return dict(zip(*rows.to_pydict().values(), strict=True))
 
-    def measures(self, scan_ids: list[str]) -> dict[str, Record]:
+    def measures(self, scan_ids: list[str]) -> Iterator[tuple[str, Record]]:
         wanted = pc.is_in(self._table["scan_id"], pa.array(scan_ids, pa.string()))
-        return dict(self._parse(pc.and_(self._is("measure"), wanted)))
+        return self._parse(pc.and_(self._is("measure"), wanted))
 
     def draw_missing(self, scan_ids: list[str], driver: Driver) -> None:
         """The tables list no figures at an old lock, or after a run that stopped short of them."""
         missing = self.measures([scan_id for scan_id in scan_ids if scan_id not in self.figures])
-        steps = {scan_id: _figures_step(measure) for scan_id, measure in missing.items()}
+        steps = {scan_id: _figures_step(measure) for scan_id, measure in missing}
         ledger = Ledger(self.reader.store.results)
         driver.run_steps(ledger, lambda: [[[step]] for step in steps.values()], title="report")
         for scan_id, step in steps.items():
@@ -63,9 +64,10 @@ class Records:
     def _is(self, stage: str) -> pa.ChunkedArray:
         return pc.equal(self._table["stage"], stage)
 
-    def _parse(self, chosen: pa.ChunkedArray) -> list[tuple[str, Record]]:
-        rows = self._table.select(["scan_id", "record"]).filter(chosen).to_pylist()
-        return [(row["scan_id"], Record(**json.loads(row["record"]))) for row in rows]
+    def _parse(self, chosen: pa.ChunkedArray) -> Iterator[tuple[str, Record]]:
+        """A few at a time, since a trial's measure records would fill gigabytes."""
+        for batch in self._table.select(["scan_id", "record"]).filter(chosen).to_batches(max_chunksize=500):
+            yield from ((row["scan_id"], Record(**json.loads(row["record"]))) for row in batch.to_pylist())
 
 
 def _figures_step(measure: Record) -> Step:

@@ -28,9 +28,10 @@ _OF_FEATURES = (
     "ilm_recovered_fraction",
     *dict.fromkeys([*HEADLINES, *(column for columns in BY_SECTOR.values() for column in columns)]),
 )
+_CONDITIONS = ("device", "circle_diameter_mm")
 _OF_VISITS = (
     *("scan_id", "subject", "eye", "visit", "days", "visit_number", "qc", "pattern"),
-    *("device", "circle_diameter_mm", "is_baseline", "flags"),
+    *("is_baseline", "flags", *_CONDITIONS),
 )
 _MODEL_STATES = "models.json"
 
@@ -185,7 +186,8 @@ class Trial:
     def from_baseline(self, columns: Sequence[str], by: str | None) -> pd.DataFrame:
         """Changes from baseline, with each of those baselines as a change of 0. An eye keeps its baseline's group."""
         eye, columns = ["subject", "eye"], list(columns)
-        changes = self._grouped("changes", columns, None).drop(columns="group_name")
+        changes = self._grouped("changes", columns, None).drop(columns=["group_name", *_CONDITIONS])
+        changes = changes.merge(self.visits[["scan_id", *_CONDITIONS]], on="scan_id")
         changes = changes.dropna(subset="visit_number").dropna(subset=columns, how="all")
         baselines = self._grouped("visits", columns, by).query("is_baseline == True").dropna(subset="visit_number")
         changes = changes.merge(baselines[[*eye, "group_name"]], on=eye)
