@@ -20,16 +20,15 @@ _CONDITIONS = ("where", "reference", "train_where")
 
 class Mask:
     def __init__(self, names: Iterable[str], scans: pd.DataFrame) -> None:
-        self._names = {name.strip().casefold() for name in names} - {""}
+        self._names = _phrases(names)
         self.columns = [name for name in scans.columns if self.hides(name)]
         values = {value for name in self.columns for value in scans[name].unique() if isinstance(value, str)}
-        self._name_phrases = _phrases(self._names)
-        self._phrases = self._name_phrases | _phrases(
+        self._phrases = self._names | _phrases(
             value for value in values if len(value) >= _SHORTEST_TELLING_VALUE
         )
 
     def hides(self, column: str) -> bool:
-        return column.strip().casefold() in self._names
+        return bool(_phrases([column]) & self._names)
 
     def is_mentioned(self, text: str) -> bool:
         """Whether it holds a masked column's name, or one of its values, as whole words."""
@@ -58,7 +57,7 @@ class Mask:
 
     def _touches(self, name: str, about: Mapping[str, Any]) -> bool:
         typed = [name, *about["columns_read"], *_strings(about["settings"])]
-        if any(map(self.is_mentioned, typed)) or _holds(about["sql"], self._name_phrases):
+        if any(map(self.is_mentioned, typed)) or _holds(about["sql"], self._names):
             return True
         conditions = " ".join(about["settings"].get(option) or "" for option in _CONDITIONS)
         return bool(self.columns) and bool(_INDIRECT_SQL.search(conditions))

@@ -18,7 +18,7 @@ SURFACE_STYLES = {
     "rpe_bottom": ("Bruch's membrane", "#f2cf00"),
     "choroid_bottom": ("Choroid, lower edge", "#ff8a1f"),
 }
-_BMO_COLOUR, _PATH_COLOUR = "#ff4dff", "#66b8ff"
+BMO_COLOUR, _PATH_COLOUR = "#ff4dff", "#66b8ff"
 _SLAB_UM = np.linspace(-60, 20, 9)  # About Bruch's membrane, where its opening shows best.
 _MARGINS_UM = 150, 250
 _LEAST_DEPTH_UM = 1000
@@ -35,7 +35,7 @@ class Cut(NamedTuple):
     seen: NDArray | bool = True  # False where it leaves the scan.
 
 
-class _Scan:
+class ScanArrays:
     """Plain arrays, each read once."""
 
     def __init__(self, scan: xr.Dataset, circle_mm: float | None) -> None:
@@ -68,7 +68,7 @@ class _Scan:
 @styled
 def draw_scan(scan: xr.Dataset, title: str = "", circle_mm: float | None = None) -> Figure:
     """`scan` needs only its image. `circle_mm` is the measuring circle's diameter, in the frame of `x_mm`."""
-    arrays = _Scan(scan, circle_mm)
+    arrays = ScanArrays(scan, circle_mm)
     beside, below = _choose_cuts(arrays)
     top = _TITLE + 0.3 * bool(title)
     figure = Picture(figsize=(_WIDTH, top + _SIDE + bool(below) * (_TITLE + _STRIP) + 0.36), dpi=DPI)
@@ -82,13 +82,13 @@ def draw_scan(scan: xr.Dataset, title: str = "", circle_mm: float | None = None)
             axes = place_axes(figure, left + place * pitch, row_top, pitch - _GAP, height)
             _draw_cut(axes, arrays, cut)
             heading(axes, f"{next(letters)}: {cut.title}")
-    keys = [SURFACE_STYLES[name] for name in arrays.surfaces] + [("BMO", _BMO_COLOUR)] * bool(arrays.bmo_mm.size)
+    keys = [SURFACE_STYLES[name] for name in arrays.surfaces] + [("BMO", BMO_COLOUR)] * bool(arrays.bmo_mm.size)
     _draw_key(figure, keys)
     figure.text(0.5, 0.99, title, ha="center", va="top", size=11)
     return figure
 
 
-def _choose_cuts(scan: _Scan) -> tuple[list[Cut], list[Cut]]:
+def _choose_cuts(scan: ScanArrays) -> tuple[list[Cut], list[Cut]]:
     """Those beside the fundus view, and those below it."""
     n_bscans = len(scan.x)
     if scan.pattern == "cube":
@@ -109,14 +109,14 @@ def _choose_cuts(scan: _Scan) -> tuple[list[Cut], list[Cut]]:
     return [scan.bscan(first)], [scan.bscan(number) for number in others]
 
 
-def _draw_fundus(axes: Axes, scan: _Scan, cuts: list[Cut]) -> None:
+def _draw_fundus(axes: Axes, scan: ScanArrays, cuts: list[Cut]) -> None:
     bounds = np.array([[scan.x.min(), scan.x.max()], [scan.y.min(), scan.y.max()]])
     reach = np.ptp(bounds, axis=1).max() / 2 * (1 if scan.pattern == "cube" else 1.25)
     _darken(axes, *(bounds.mean(axis=1, keepdims=True) + reach * np.array([-1, 1])))
     if scan.pattern == "cube":
         # The B-scans need not be evenly spaced.
         grid = np.ix_(*scan.nearest(*(np.linspace(low, high, round(_SIDE * DPI)) for low, high in bounds)))
-        _show_grey(axes, _en_face(scan)[grid][::-1], tuple(bounds.ravel()))
+        _show_grey(axes, en_face(scan)[grid][::-1], tuple(bounds.ravel()))
     else:
         axes.plot(
             *(np.pad(along, ((0, 0), (0, 1)), constant_values=np.nan).ravel() for along in (scan.x, scan.y)),
@@ -137,16 +137,16 @@ def _draw_fundus(axes: Axes, scan: _Scan, cuts: list[Cut]) -> None:
     if scan.circle_mm:
         axes.plot(*scan.circle(), color=_PATH_COLOUR, linewidth=1)
     if scan.has_outline:
-        axes.plot(*np.c_[scan.bmo_mm, scan.bmo_mm[:, 0]], color=_BMO_COLOUR, linewidth=1.3)
+        axes.plot(*np.c_[scan.bmo_mm, scan.bmo_mm[:, 0]], color=BMO_COLOUR, linewidth=1.3)
     else:
-        axes.plot(*scan.bmo_mm, "o", color=_BMO_COLOUR, markersize=3)
+        axes.plot(*scan.bmo_mm, "o", color=BMO_COLOUR, markersize=3)
     compass(axes, scan.eye)
     _draw_scale(axes, None)
     side = "right" if scan.eye == "OD" else "left"
     heading(axes, f"{'En face' if scan.pattern == 'cube' else 'Scan pattern'}, {side} eye")
 
 
-def _en_face(scan: _Scan) -> NDArray:
+def en_face(scan: ScanArrays) -> NDArray:
     membrane = scan.surfaces.get("rpe_bottom")
     if membrane is None or np.isfinite(membrane).mean() < 0.5:
         return scan.image[:, ::4].mean(axis=1, dtype=np.float32)
@@ -155,7 +155,7 @@ def _en_face(scan: _Scan) -> NDArray:
     return slab.mean(axis=1, dtype=np.float32) * np.isfinite(membrane)
 
 
-def _draw_cut(axes: Axes, scan: _Scan, cut: Cut) -> None:
+def _draw_cut(axes: Axes, scan: ScanArrays, cut: Cut) -> None:
     """Axial motion between the B-scans that it crosses is removed, as it is for every measure."""
     x, y = scan.x[cut.bscans, cut.ascans], scan.y[cut.bscans, cut.ascans]
     length = np.pi * scan.circle_mm if cut.is_circle and scan.circle_mm else np.hypot(np.diff(x), np.diff(y)).sum()
@@ -175,8 +175,8 @@ def _draw_cut(axes: Axes, scan: _Scan, cut: Cut) -> None:
     for name, depth in surfaces.items():
         axes.plot(along, depth, color=SURFACE_STYLES[name][1], linewidth=0.9)
     if not cut.is_circle:
-        at, depth = _bmo_on(scan, cut)
-        axes.plot(np.interp(at, np.arange(len(x)), along), depth, "o", color=_BMO_COLOUR, markersize=5, mec="white")
+        at, depth = bmo_on(scan, cut)
+        axes.plot(np.interp(at, np.arange(len(x)), along), depth, "o", color=BMO_COLOUR, markersize=5, mec="white")
     if cut.is_circle:
         x, y, places = x - x.mean(), y - y.mean(), np.linspace(0, 1, 5)
     else:
@@ -184,7 +184,7 @@ def _draw_cut(axes: Axes, scan: _Scan, cut: Cut) -> None:
     inset = 0.13 * DPI / axes.bbox.width
     for place in places:
         at = round(place * (len(x) - 1))
-        tag(axes, _bearing(x[at], y[at], scan.eye), np.clip(place, inset, 1 - inset), 0.945)
+        tag(axes, bearing(x[at], y[at], scan.eye), np.clip(place, inset, 1 - inset), 0.945)
     _draw_scale(axes, 200)
 
 
@@ -198,7 +198,7 @@ def _depth_shown(surfaces: list[NDArray], top: float, bottom: float) -> tuple[fl
     return top - spare, bottom + spare
 
 
-def _bmo_on(scan: _Scan, cut: Cut) -> tuple[NDArray, NDArray]:
+def bmo_on(scan: ScanArrays, cut: Cut) -> tuple[NDArray, NDArray]:
     """Where a straight cut meets the opening's edge: the place along it, and the depth."""
     if scan.pattern != "cube":
         own = scan.bmo_index[0] == cut.bscans[0]
@@ -213,7 +213,7 @@ def _bmo_on(scan: _Scan, cut: Cut) -> tuple[NDArray, NDArray]:
     return along, depth
 
 
-def _bearing(x: float, y: float, eye: str) -> str:
+def bearing(x: float, y: float, eye: str) -> str:
     eighths = round(np.arctan2(y, x if eye == "OD" else -x) / (np.pi / 4)) % 8
     return ("N", "NS", "S", "TS", "T", "TI", "I", "NI")[eighths]
 
