@@ -7,12 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from cohort_engine.report.scan_picture import _BMO_COLOUR as BMO_COLOUR
-from cohort_engine.report.scan_picture import SURFACE_STYLES
-from cohort_engine.report.scan_picture import _bearing as bearing
-from cohort_engine.report.scan_picture import _bmo_on as bmo_on
-from cohort_engine.report.scan_picture import _en_face as en_face
-from cohort_engine.report.scan_picture import _Scan as ScanArrays
+from cohort_engine.report.scan_picture import BMO_COLOUR, SURFACE_STYLES, ScanArrays, bearing, bmo_on, en_face
 
 STYLES = [
     *({"name": name, "title": title, "colour": colour} for name, (title, colour) in SURFACE_STYLES.items()),

@@ -36,15 +36,14 @@ def reported(finished, client, tmp_path_factory):
         for later in (0, 1)
     ]
     rows += [rows[0] | {"scan_id": ODD_ID, "subject": "S8", "path": folder / "gone.npy"}]
-    rows += [rows[0] | {"scan_id": "C0", "subject": "S9", "use": "no"}]
+    rows += [rows[0] | {"scan_id": "C0", "subject": "S9", "skip_reason": "moved to arm SECRETZ"}]
     cohort.add(write_manifest(folder, [rows[0] | {"ARM": "SECRETOLD"}]))
     cohort.add(write_manifest(folder, rows))
-    cohort.add_clinical(write_manifest(folder, [{"subject": "S2", "Arm": "SECRETZ"}], "clinical.csv"))
     cohort.run(client=client, progress=False)
     cohort.corrections.reject("d1", f"looks like {ARMS[1].lower()}", by="a <grader>")
     options = {"include_unreviewed": True, "where": "is_baseline"}
     cohort.stats.correlate("prnfl_um", "age", name="with-age", **options)
-    cohort.stats.correlate("ptrt_um", "age", name="hidden", **options | {"where": "is_baseline and Arm is not distinct from arm"})
+    cohort.stats.correlate("ptrt_um", "age", name="hidden", **options | {"where": "is_baseline and ARM is not null"})
     cohort.report(client=client, progress=False)
     return cohort, rows
 
@@ -57,6 +56,14 @@ def cohort(reported, tmp_path):
 @pytest.fixture
 def no_cluster(monkeypatch):
     monkeypatch.setattr(Workers, "client", property(lambda self: pytest.fail("A cluster was started.")))
+
+
+@pytest.fixture
+def browser():
+    from tests.review.browser import chromium
+
+    with chromium() as page:
+        yield page.driver
 
 
 def text_of(page):
