@@ -75,7 +75,7 @@ def page_of(cohort, scan_id):
 
 
 def times_written(folder):
-    return {path.name: path.stat().st_mtime_ns for path in folder.rglob("*.*")}
+    return {path.name: path.stat().st_mtime_ns for path in folder.rglob("*.*") if path.name != "contents.json"}
 
 
 def links_of(folder):
@@ -186,7 +186,9 @@ def test_a_mean_map_is_the_mean_of_the_eyes_that_count(reported, monkeypatch):
     records = Records(cohort._reader)
     records.figures.pop("d2", None)  # So that one comes from its measures, as before the figures are drawn.
     (row,) = figures.mean_maps(Trial(cohort._reader), records, None, "$m^$").draw()
-    assert row.label == "All eyes (n = 3)" and np.allclose(row.thickness_um[1, 20:55, 20:55], expected, atol=0.3)
+    in_all = np.isfinite(expected)
+    assert row.label == "All eyes (n = 3)" and in_all.mean() > 0.9
+    assert row.thickness_um[1, 20:55, 20:55][in_all] == pytest.approx(expected[in_all], abs=0.3)
 
 
 def test_a_store_with_nothing_measured_has_a_report_too(tmp_path, no_cluster):

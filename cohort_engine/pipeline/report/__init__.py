@@ -29,8 +29,8 @@ def write_report(reader: Reader, driver: Driver, output: Path | None = None, *, 
     basis = sha256(json.dumps([design_digest(), reader.snapshot.files, analyses], sort_keys=True).encode())
     destination = InStore(reader.store.root)
     if not destination.is_current(basis):
-        files, is_complete = _gather(reader, driver, unmask=False, is_in_store=True)
-        destination.write(files, basis if is_complete else None)
+        files, is_settled = _gather(reader, driver, unmask=False, is_in_store=True)
+        destination.write(files, basis if is_settled else None)
     return destination.address
 
 
@@ -45,11 +45,12 @@ def _checked_folder(reader: Reader, output: Path) -> Path:
 
 
 def _gather(reader: Reader, driver: Driver, *, unmask: bool, is_in_store: bool) -> tuple[dict[str, File], bool]:
-    """The files, and whether every scan's figures could be drawn."""
+    """The files, and whether the tables list all the figures. Any others may have failed, or be collected by `gc`."""
     from cohort_engine.pipeline.report.records import Records
     from cohort_engine.pipeline.report.site import Site
     from cohort_engine.pipeline.report.trial import Trial
 
     trial, records = Trial(reader, unmask=unmask), Records(reader)
-    records.draw_missing(trial.scans["scan_id"][trial.scans["qc"].notna()].tolist(), driver)
-    return Site(trial, records, is_in_store=is_in_store).gather(), not records.not_drawn
+    unlisted = [one for one in trial.scans["scan_id"][trial.scans["qc"].notna()] if one not in records.figures]
+    records.draw_missing(unlisted, driver)
+    return Site(trial, records, is_in_store=is_in_store).gather(), not unlisted

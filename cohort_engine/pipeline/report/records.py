@@ -40,8 +40,7 @@ class Records:
 
     def draw_missing(self, scan_ids: list[str], driver: Driver) -> None:
         """The tables list no figures at an old lock, or after a run that stopped short of them."""
-        missing = self.measures([scan_id for scan_id in scan_ids if scan_id not in self.figures])
-        steps = {scan_id: _figures_step(measure) for scan_id, measure in missing}
+        steps = {scan_id: _figures_step(measure) for scan_id, measure in self.measures(scan_ids)}
         ledger = Ledger(self.reader.store.results)
         driver.run_steps(ledger, lambda: [[[step]] for step in steps.values()], title="report")
         for scan_id, step in steps.items():
