@@ -28,12 +28,19 @@ from cohort_engine.store.parquet import encode_table, read_table
 
 GRADES = (0, 2, 4)
 VISITS = ("baseline", "month1", "month3", "month6", "month12")
-REASONS = ("motion: the eye jumped {} µm in depth between two B-scans", "low signal: noise is {}% of the brightest layer")
+REASONS = (
+    "motion: the eye jumped {} µm in depth between two B-scans",
+    "low signal: noise is {}% of the brightest layer",
+)
 
 
 def small_trial(folder):
-    visits = [PlannedVisit(0, number, "OD", 0, "papilledema", "placebo", 30, grade) for number, grade in enumerate(GRADES)]
-    pd.DataFrame([row for visit in visits for row in write_visit(folder, visit)[0]]).to_csv(folder / "m.csv", index=False)
+    visits = [
+        PlannedVisit(0, number, "OD", 0, "papilledema", "placebo", 30, grade) for number, grade in enumerate(GRADES)
+    ]
+    pd.DataFrame([row for visit in visits for row in write_visit(folder, visit)[0]]).to_csv(
+        folder / "m.csv", index=False
+    )
     cohort = Cohort(folder / "store")
     cohort.run(manifest=folder / "m.csv", until="measure", workers=1, progress=False)
     return cohort
@@ -51,7 +58,9 @@ def time_figures(cohort):
         seconds.setdefault(pattern, []).append(time.process_time() - started)
         sizes[pattern] = sum(entry["size"] for entry in record.files.values())
     for pattern, times in (("cube", seconds["cube"]), ("raster", seconds["raster"][1:])):
-        print(f"a {pattern}'s figures: {np.mean(times):.2f} s, at most {max(times):.2f} s; {sizes[pattern] / 1e3:.0f} kB")
+        print(
+            f"a {pattern}'s figures: {np.mean(times):.2f} s, at most {max(times):.2f} s; {sizes[pattern] / 1e3:.0f} kB"
+        )
 
 
 def enlarge(store, n_scans):
@@ -101,7 +110,9 @@ def enlarge(store, n_scans):
 def publish(store, tables):
     snapshot = store.tables.latest()
     kept = {name: snapshot.read(name) for name in snapshot.files}
-    store.tables.publish(kept | {f"{name}.parquet": encode_table(table) for name, table in tables.items()}, after=snapshot)
+    store.tables.publish(
+        kept | {f"{name}.parquet": encode_table(table) for name, table in tables.items()}, after=snapshot
+    )
 
 
 def time_report(title, cohort, output=None):

@@ -23,9 +23,7 @@ class Mask:
         self._names = _phrases(names)
         self.columns = [name for name in scans.columns if self.hides(name)]
         values = {value for name in self.columns for value in scans[name].unique() if isinstance(value, str)}
-        self._phrases = self._names | _phrases(
-            value for value in values if len(value) >= _SHORTEST_TELLING_VALUE
-        )
+        self._phrases = self._names | _phrases(value for value in values if len(value) >= _SHORTEST_TELLING_VALUE)
 
     def hides(self, column: str) -> bool:
         return bool(_phrases([column]) & self._names)

@@ -1,6 +1,5 @@
 import html
 import io
-import os
 import re
 import shutil
 from pathlib import Path
@@ -89,7 +88,9 @@ def links_of(folder):
 def test_the_cohort_page_accounts_for_every_scan(reported):
     cohort, rows = reported
     first, qc = text_of(cohort.path / "report/index.html"), cohort.table("features").qc.value_counts()
-    assert f"{qc.get('pass', 0)} Passed QC {qc.get('review', 0)} For review 1 Failed QC 1 Not processed 1 Skipped" in first
+    assert (
+        f"{qc.get('pass', 0)} Passed QC {qc.get('review', 0)} For review 1 Failed QC 1 Not processed 1 Skipped" in first
+    )
     assert "10 scans of 6 eyes of 6 subjects" in first and "The file is missing" in first and "<u> 4 " in first
     median = cohort.query("""select median(prnfl_um) from visits where is_baseline and "group" = '<i>a'""").iloc[0, 0]
     assert f"{median:.1f} (" in first
@@ -115,7 +116,9 @@ def test_a_scan_shows_its_measures_and_other_visits_unless_it_was_rejected(repor
 
 def test_nothing_masked_and_no_path_is_in_any_file(reported):
     cohort = reported[0]
-    assert "SECRETZ" in " ".join(cohort.table("scans").reason.dropna()) and "SECRETOLD" in set(cohort.table("history").old)
+    assert "SECRETZ" in " ".join(cohort.table("scans").reason.dropna()) and "SECRETOLD" in set(
+        cohort.table("history").old
+    )
     everything = b"".join(path.read_bytes() for path in (cohort.path / "report").rglob("*.*")).lower()
     assert not any(word in everything for word in (b"secret", b"marker-phi", b".npy", b"<script>doc", b"<u>", b"<i>"))
     first = text_of(cohort.path / "report/index.html")
@@ -148,7 +151,11 @@ def test_only_what_changed_is_written_again(cohort, no_cluster):
     after = times_written(folder)
     pages = {name for name in after if after[name] != before[name] and name.endswith(".html")}
     assert after.keys() == before.keys()
-    assert pages - {page_of(cohort, "d0").name} == {"index.html", "scans.html", *(page_of(cohort, i).name for i in ("c0", "c2"))}
+    assert pages - {page_of(cohort, "d0").name} == {
+        "index.html",
+        "scans.html",
+        *(page_of(cohort, i).name for i in ("c0", "c2")),
+    }
 
 
 def test_a_lock_is_reported_as_it_was_under_the_masks_of_then_and_now(cohort, tmp_path, client):
@@ -175,7 +182,9 @@ def test_python_draws_the_same_figures_under_the_same_mask(reported):
     figure.savefig(io.BytesIO(), dpi=20)
     drawn = np.concatenate([line.get_ydata() for line in figure.axes[0].lines])
     assert sorted(drawn) == sorted(cohort.query("select prnfl_um from visits where days = 90").prnfl_um.dropna())
-    assert ARMS[1] in [label.get_text() for label in plot.distributions("prnfl_um", unmask=True).axes[0].get_xticklabels()]
+    assert ARMS[1] in [
+        label.get_text() for label in plot.distributions("prnfl_um", unmask=True).axes[0].get_xticklabels()
+    ]
     assert np.allclose(plot.tsnit("c0").axes[0].lines[0].get_ydata(), cohort.scan("c0").rnfl_tsnit_um, equal_nan=True)
 
 

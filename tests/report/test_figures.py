@@ -61,7 +61,10 @@ def test_a_map_has_its_nasal_side_under_the_n(eye):
 
 def test_a_mean_change_counts_subjects_and_not_eyes():
     rows = pd.DataFrame({"x": 1, "subject": list("aabc"), "change": [0.0, 2.0, 4.0, 10.0]})
-    (mean, reach), interval = mean_changes(rows, "change", "x").loc[1, ["mean", "reach"]], stats.ttest_1samp([1, 4, 10], 0)
+    (mean, reach), interval = (
+        mean_changes(rows, "change", "x").loc[1, ["mean", "reach"]],
+        stats.ttest_1samp([1, 4, 10], 0),
+    )
     assert (mean - reach, mean + reach) == pytest.approx(tuple(interval.confidence_interval()))
 
 
