@@ -23,35 +23,51 @@ from cohort_engine.schema.errors import (
 )
 from cohort_engine.schema.version import __version__
 from cohort_engine.store import Record, Results
+from cohort_engine.store.results import record_name
 
 
 def run_unit(results: Results, steps: Sequence[Step]) -> Outcome:
     """Steps are in dependency order. Each hands its result to the next in memory."""
-    ledger, in_memory = Ledger(results), dict[str, Result]()
-
-    def inputs_of(step: Step) -> dict[str, Result]:
-        for source in step.inputs.values():
-            if source.key not in in_memory:
-                if (record := ledger.record(source)) is None:
-                    raise DamagedResultError(f"The store has lost the record {source.key}. Restore it from a backup.")
-                in_memory[source.key] = Result(results.load(record) if record.variables else None, record.values)
-        return {name: in_memory[source.key] for name, source in step.inputs.items()}
-
-    for step in filter(ledger.is_due, steps):
+    ledger, in_memory, records = Ledger(results), dict[str, Result](), []
+    for step in steps:
+        if found := ledger.record(step):
+            records.append(found)
+        if found or ledger.failure(step):
+            continue
         note_progress()
         started = time.perf_counter()
         try:
-            result, failure = _compute(step, inputs_of(step))
-            committed = commit(results, step, result, started, failure)
+            result, failure = _compute(step, _inputs_of(step, ledger, in_memory))
+            records.append(commit(results, step, result, started, failure))
         except Exception as error:
             # A store that cannot be written stops the run. Anything else stays with this step.
             if isinstance(error, StoreError) and not isinstance(error, DamagedResultError):
                 raise
             ledger.setbacks[step.key] = _describe(step, error)
             continue
-        ledger.note(Outcome([committed], {}, 1))
+        ledger.note(Outcome(records[-1:], {}, 1))
         in_memory[step.key] = result
-    return Outcome([record for step in steps if (record := ledger.record(step))], ledger.setbacks, ledger.n_computed)
+    return Outcome(records, ledger.setbacks, ledger.n_computed)
+
+
+def rebuild(results: Results, step: Step) -> None:
+    """Compute a damaged result again, if its inputs allow."""
+    ledger = Ledger(results)
+    try:
+        result, failure = _compute(step, _inputs_of(step, ledger, {}))
+    except (ScanError, DamagedResultError, RuntimeError):
+        return
+    if not failure and (record := ledger.record(step)):
+        results.restore(record, result.dataset, result.files)
+
+
+def _inputs_of(step: Step, ledger: Ledger, in_memory: dict[str, Result]) -> dict[str, Result]:
+    for source in step.inputs.values():
+        if source.key not in in_memory:
+            if (record := ledger.record(source)) is None:
+                raise DamagedResultError(record_name(source.stage_name, source.key))
+            in_memory[source.key] = Result(ledger.results.load(record) if record.variables else None, record.values)
+    return {name: in_memory[source.key] for name, source in step.inputs.items()}
 
 
 def _compute(step: Step, inputs: dict[str, Result]) -> tuple[Result, str | None]:
@@ -86,7 +102,7 @@ def _describe(step: Step, error: Exception) -> str:
     if isinstance(error, CohortError):
         return str(error)
     if isinstance(error, RuntimeError) and "Zstd" in str(error):
-        return "The stored image is corrupt. Restore the store from a backup."
+        return "The stored image is corrupt. Restore it from a backup, or run `verify` and then `run`."
     if isinstance(error, MemoryError):
         return f"The {step.stage.name} stage ran out of memory. Run again with fewer workers."
     # Another library's message could hold a source path, so only its place is kept.

@@ -1,6 +1,5 @@
 """Reads a store through one snapshot: the latest, or a lock's. It needs no `private/`."""
 
-import json
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -63,7 +62,7 @@ class Reader:
             if scan_id is None
             else self.query(f"{sql} and scan_id = ?", [list(stages), scan_id])
         ).to_pylist()
-        records = ((row["scan_id"], Record(**json.loads(row["record"]))) for row in rows)
+        records = ((row["scan_id"], Record.parse(row["record"])) for row in rows)
         return [(owner, record) for owner, record in records if record.folder]
 
     def atlas_records(self) -> list[tuple[str, Record]]:

@@ -19,6 +19,13 @@ class StoreError(CohortError):
 class DamagedResultError(StoreError):
     """One stored result does not match its record."""
 
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.name = name
+
+    def __str__(self) -> str:
+        return f"The store's {self.name} is missing or corrupt. Restore it from a backup, or `verify` and then `run`."
+
 
 class ScanError(CohortError):
     """One scan cannot be processed. The message goes into tables, so it never holds a path."""

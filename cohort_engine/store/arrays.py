@@ -17,7 +17,7 @@ from google_crc32c import value as crc32c
 from numcodecs import Zstd
 from zarr.storage import WrapperStore
 
-from cohort_engine.store import files
+from cohort_engine.schema.errors import DamagedResultError
 from cohort_engine.store.folder import Folder
 from cohort_engine.store.results import Record
 
@@ -52,28 +52,32 @@ def open_checked(root: Folder, record: Record, *, chunked: bool) -> xr.Dataset:
     }
     for name in record.files.keys() - small:
         if root.size(f"{record.folder}/{name}") != record.files[name]["size"]:
-            raise files.damaged(f"{record.folder}/{name}")
+            raise DamagedResultError(f"{record.folder}/{name}")
     if len(small) == len(record.files) and not chunked and not record.is_format_1:
         return _decode(small)
     chunks: dict[str, int] | None = {} if chunked else None
-    group: Any = _WholeGroup(root.zarr(str(record.folder)), record)
+    group: Any = _WholeGroup(root, record)
     return xr.open_dataset(group, engine="zarr", chunks=chunks, consolidated=False, zarr_format=3)
 
 
 class _WholeGroup(WrapperStore):
     """Refuses to go on without a shard that was deleted after the group was opened."""
 
-    def __init__(self, store: Any, record: Record) -> None:
-        super().__init__(store)
-        self._record = record
+    def __init__(self, root: Folder, record: Record) -> None:
+        super().__init__(root.zarr(str(record.folder)))
+        self._root, self._record = root, record
+
+    def __reduce__(self) -> tuple:
+        """A worker connects for itself, so no credentials travel in a task."""
+        return _WholeGroup, (self._root, self._record)
 
     def _with_store(self, store: Any) -> "_WholeGroup":
-        return _WholeGroup(store, self._record)
+        return self
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         content = await super().get(key, prototype, byte_range)
         if content is None and key in self._record.files:
-            raise files.damaged(f"{self._record.folder}/{key}")
+            raise DamagedResultError(f"{self._record.folder}/{key}")
         return content
 
 

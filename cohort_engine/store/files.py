@@ -37,7 +37,7 @@ def describe(contents: Mapping[str, bytes]) -> dict[str, FileEntry]:
 def read_checked(root: Folder, name: str, entry: FileEntry) -> bytes:
     content = root.read(name)
     if content is None or sha256(content) != entry["sha256"]:
-        raise damaged(name)
+        raise DamagedResultError(name)
     return content
 
 
@@ -59,17 +59,11 @@ def read_document(root: Folder, name: str) -> dict[str, Any] | None:
             return document
     except ValueError:
         pass
-    raise damaged(name)
+    raise DamagedResultError(name)
 
 
 def _text(document: Mapping[str, Any]) -> bytes:
     return json.dumps(document, allow_nan=False).encode()
-
-
-def damaged(name: str) -> DamagedResultError:
-    return DamagedResultError(
-        f"The store's {name} is missing or corrupt. Restore it from a backup, or run `verify` and then `run`."
-    )
 
 
 def sha256(content: bytes) -> str:

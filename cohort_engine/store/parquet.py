@@ -24,8 +24,8 @@ def encode_table(table: pa.Table) -> bytes:
     return stream.getvalue()
 
 
-def read_table(snapshot: Snapshot, name: str) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(snapshot.read(name + SUFFIX))).read()
+def read_table(snapshot: Snapshot, name: str, columns: list[str] | None = None) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(snapshot.read(name + SUFFIX))).read(columns)
 
 
 def tables_in(snapshot: Snapshot) -> LazyTables:

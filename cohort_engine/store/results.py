@@ -1,8 +1,10 @@
-"""Results by key. A result exists when its record does, and a record never changes."""
+"""Results by key. A result exists when its record does, and only a repair or a withdrawal changes a record."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
+
+from pydantic_core import from_json
 
 from cohort_engine.store import files
 from cohort_engine.store.files import FileEntry
@@ -22,6 +24,10 @@ class Record:
     folder: str | None = None
     files: dict[str, FileEntry] = field(default_factory=dict)
     arrays: list[str] | None = None  # Their names; see `variables`.
+
+    @classmethod
+    def parse(cls, text: str) -> "Record":
+        return cls(**from_json(text))
 
     @property
     def short_key(self) -> str:
@@ -60,12 +66,8 @@ class Results:
 
     def commit(self, record: Record, dataset: "xr.Dataset | None" = None, others: Mapping[str, bytes] = {}) -> Record:
         """Returns the record that stands, which is another writer's if that one came first."""
-        contents, record = dict(others), replace(record, arrays=[])
-        if dataset is not None:
-            from cohort_engine.store.arrays import encode
-
-            contents |= encode(dataset)
-            record = replace(record, arrays=sorted(map(str, dataset.variables)))
+        contents = _contents(dataset, others)
+        record = replace(record, arrays=[] if dataset is None else sorted(map(str, dataset.variables)))
         if contents:
             folder, entries = files.write_attempt(self.root, _place("results", record.stage, record.key), contents)
             record = replace(record, folder=folder, files=entries)
@@ -77,6 +79,19 @@ class Results:
             self.root.delete(str(record.folder))
         return winner
 
+    def restore(self, record: Record, dataset: "xr.Dataset | None", others: Mapping[str, bytes] = {}) -> None:
+        """Put a damaged result back. The same bytes go where they were, and so mend the locks that name them too."""
+        contents = _contents(dataset, others)
+        if files.describe(contents) == record.files:
+            for name, content in contents.items():
+                self.root.replace(f"{record.folder}/{name}", content, durably=True)
+        else:
+            folder, entries = files.write_attempt(self.root, _place("results", record.stage, record.key), contents)
+            self.rewrite(replace(record, folder=folder, files=entries, arrays=record.variables))
+
+    def rewrite(self, record: Record) -> None:
+        self.root.replace(record_name(record.stage, record.key), files.sealed(vars(record)), durably=True)
+
     def load(self, record: Record, *, chunked: bool = False) -> "xr.Dataset":
         """A volume is read when it is used: through Dask if `chunked`."""
         from cohort_engine.store.arrays import open_checked
@@ -86,6 +101,14 @@ class Results:
     def read(self, record: Record, name: str) -> bytes:
         """One of the files that a result keeps beside its arrays."""
         return record.read(self.root, name)
+
+
+def _contents(dataset: "xr.Dataset | None", others: Mapping[str, bytes]) -> dict[str, bytes]:
+    if dataset is None:
+        return dict(others)
+    from cohort_engine.store.arrays import encode
+
+    return {**others, **encode(dataset)}
 
 
 def record_name(stage: str, key: str) -> str:

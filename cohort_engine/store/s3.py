@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -29,7 +28,7 @@ _REQUESTS_AT_ONCE = 8
 def connect(url: str) -> S3Store:
     bucket, _, prefix = url.removeprefix("s3://").partition("/")
     # The default of 30 s is for the whole of a request, and a volume can take longer.
-    return S3Store(bucket, prefix=prefix or None, client_options={"timeout": timedelta(minutes=10)})
+    return S3Store(bucket, prefix=prefix or None, timeout="10m")  # type: ignore[call-arg]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from cohort_engine.schema.errors import DamagedResultError
 from cohort_engine.store import files
 from cohort_engine.store.files import FileEntry
 from cohort_engine.store.folder import Folder
@@ -33,15 +34,14 @@ class Series:
         return self.at(number) if number else None
 
     def at(self, number: int) -> Snapshot:
-        name = self._stem(number) + ".json"
+        name = self.name_of(number)
         if (document := files.read_document(self.root, name)) is None:
-            raise files.damaged(name)
+            raise DamagedResultError(name)
         return Snapshot(self.root, number, **document)
 
     def publish(self, contents: Mapping[str, bytes], *, after: Snapshot | None) -> bool:
         """False if another writer got in after `after`: read the latest, and try again from that."""
-        digests = {name: files.sha256(content) for name, content in contents.items()}
-        if after and digests == {name: entry["sha256"] for name, entry in after.files.items()}:
+        if after and files.describe(contents) == after.files:
             return True
         stem = self._stem(after.number + 1 if after else 1)
         folder, entries = files.write_attempt(self.root, stem, contents)
@@ -49,6 +49,15 @@ class Series:
             return True
         self.root.delete(folder)
         return False
+
+    def rewrite(self, snapshot: Snapshot, contents: Mapping[str, bytes]) -> None:
+        """Only a withdrawal changes a snapshot. It leaves the old folder as an abandoned attempt."""
+        folder, entries = files.write_attempt(self.root, self._stem(snapshot.number), contents)
+        document = files.sealed({"folder": folder, "files": entries})
+        self.root.replace(self.name_of(snapshot.number), document, durably=True)
+
+    def name_of(self, number: int) -> str:
+        return self._stem(number) + ".json"
 
     def _stem(self, number: int) -> str:
         return f"{self.name}/{number:08}"

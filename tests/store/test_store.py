@@ -1,41 +1,74 @@
+"""The store's contract. Each test that takes `store` runs on a disk and on S3."""
+
 import os
+import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
+from zarr.storage import ZipStore
 
 from cohort_engine import StoreError, UsageError
 from cohort_engine.schema.variables import make_dataset
-from cohort_engine.store import Record, Store, files
+from cohort_engine.store import Record, Store, files, leases
 
 KEY = "ab" * 16
 
 
 @pytest.fixture
-def store(tmp_path):
-    store = Store(tmp_path / "s")
+def store(place):
+    store = Store(place)
     store.ensure()
     return store
 
 
-def dataset(seed=0):
+def dataset(seed=0, shape=(11, 40, 9)):
     rng = np.random.default_rng(seed)
-    ilm = np.where(rng.random((11, 9)) < 0.2, np.nan, rng.random((11, 9)))
-    arrays = {"image": rng.integers(256, size=(11, 40, 9)), "ilm": ilm, "bmo_x_mm": np.empty(0)}
-    return make_dataset(arrays | {"axial_shift_um": np.zeros(11)}, eye="OD", noise=0.1)
+    ilm = np.where(rng.random(shape[::2]) < 0.2, np.nan, rng.random(shape[::2]))
+    arrays = {"image": rng.integers(256, size=shape), "ilm": ilm, "bmo_x_mm": np.empty(0), "ilm_recovered": ilm > 0.5}
+    made = make_dataset(arrays | {"axial_shift_um": np.zeros(shape[0])}, eye="OD", noise=0.1, sizes=[1, 2])
+    return made.assign(scale=2.5).assign_coords(ascan=np.arange(shape[2]) / 2)
 
 
-def commit(store, seed=0):
-    return store.results.commit(Record("stage", KEY, {}, {"seed": seed}), dataset(seed))
+def commit(store, seed=0, **options):
+    return store.results.commit(Record("stage", KEY, {}, {"seed": seed}), dataset(seed, **options))
 
 
-def test_a_result_comes_back_whole_and_is_plain_zarr(store):
-    record = commit(store)
+def test_a_folder_lists_replaces_and_deletes(store):
+    root = pickle.loads(pickle.dumps(store.root))
+    root.write({"a/b/c": b"1", "a/d": b"22", "ab/e": b""})
+    assert (root.create("a/f", b"3"), root.create("a/f", b"4"), root.read("a/f")) == (True, False, b"3")
+    root.replace("a/f", b"555")
+    assert {file.name: file.size for file in root.list("a")} == {"a/b/c": 1, "a/d": 2, "a/f": 3}
+    assert (sorted(root.children("a")), root.size("a/d"), root.read("ab/e")) == (["b", "d", "f"], 2, b"")
+    root.delete("a/d")
+    assert sorted(root.names("a")) == ["a/b/c", "a/f"]
+    for _ in range(2):
+        root.delete("a")
+    assert (root.read("a/f"), root.size("a/f"), list(root.children("a")), list(root.names("a"))) == (None, None, [], [])
+    assert list(root.names("ab")) == ["ab/e"]
+
+
+@pytest.mark.parametrize("shape", [(1, 5, 3), (11, 40, 9), (16, 7, 2), (19, 400, 200)])
+def test_a_volume_comes_back_whole_and_is_plain_zarr(store, shape):
+    record = commit(store, shape=shape)
     assert store.results.find("stage", KEY) == record
-    xr.testing.assert_identical(store.results.load(record), dataset())
-    xr.testing.assert_equal(xr.open_zarr(store.root.address(record.folder), consolidated=False), dataset())
+    for chunked in (False, True):
+        xr.testing.assert_identical(store.results.load(record, chunked=chunked), dataset(shape=shape))
+    xr.testing.assert_identical(xr.open_zarr(store.root.zarr(record.folder), consolidated=False, chunks=None), dataset(shape=shape))
+
+
+def test_small_arrays_are_one_zipped_zarr_group(store, tmp_path):
+    small = dataset().drop_vars("image").transpose("ascan", ...)
+    record = store.results.commit(Record("stage", KEY, {}), small, {"note.txt": b"kept"})
+    xr.testing.assert_identical(store.results.load(record), small)
+    assert store.results.read(record, "note.txt") == b"kept"
+    (tmp_path / "group.zip").write_bytes(store.results.read(record, "arrays.zarr.zip"))
+    with ZipStore(tmp_path / "group.zip") as group:
+        xr.testing.assert_identical(xr.open_zarr(group, consolidated=False), small)
 
 
 def test_racing_writers_all_accept_one_winner(store):
@@ -43,12 +76,13 @@ def test_racing_writers_all_accept_one_winner(store):
         winner, *others = pool.map(lambda seed: commit(store, seed), range(6))
     assert all(other == winner for other in others)
     xr.testing.assert_identical(store.results.load(winner), dataset(winner.values["seed"]))
-    assert len(list(Path(str(store)).glob("results/*/*/*"))) == 1
+    assert len(store.root.children("results/stage/ab")) == 1
+    assert store.results.keys("stage") == {KEY}
 
 
 def test_a_write_that_fails_at_any_point_leaves_all_or_nothing(tmp_path, monkeypatch):
     outcomes = set()
-    for allowed in range(0, 40, 2):
+    for allowed in range(0, 50, 2):
         store = Store(tmp_path / str(allowed))
         store.ensure()
         calls = iter(range(allowed))
@@ -69,19 +103,19 @@ def test_a_write_that_fails_at_any_point_leaves_all_or_nothing(tmp_path, monkeyp
 
 
 def test_damage_is_never_read_as_data(store):
-    record = commit(store)
-    shard = Path(store.root.address(record.folder), "image/c.0.0.0")
-    content = bytearray(shard.read_bytes())
+    record = commit(store, shape=(19, 400, 200))
+    shard, opened = f"{record.folder}/image/c.0.0.0", store.results.load(record)
+    content = bytearray(store.root.read(shard))
     content[500] ^= 1
-    shard.write_bytes(content)
+    store.root.replace(shard, bytes(content))
     with pytest.raises(RuntimeError, match="checksum"):
-        xr.open_zarr(store.root.address(record.folder), consolidated=False).load()
-    for spoil in (lambda: None, shard.unlink):
-        spoil()
+        store.results.load(record).load()
+    store.root.delete(shard)
+    for read in (opened.load, lambda: store.results.load(record)):
         with pytest.raises(StoreError, match="missing or corrupt"):
-            store.results.load(record)
-    (document,) = Path(str(store)).glob("records/*/*/*.json")
-    document.write_text(document.read_text().replace('"seed": 0', '"seed": 1'))
+            read()
+    (document,) = store.root.names("records")
+    store.root.replace(document, store.root.read(document).replace(b'"seed": 0', b'"seed": 1'))
     with pytest.raises(StoreError, match="corrupt"):
         store.results.find("stage", KEY)
 
@@ -96,10 +130,33 @@ def test_a_snapshot_cannot_follow_one_that_it_has_not_seen(store):
     assert (first.read("a"), store.tables.latest().read("a")) == (b"1", b"2")
 
 
-def test_other_folders_and_newer_formats_are_refused(store, tmp_path):
+def test_other_folders_and_newer_formats_are_refused(store, place):
     with pytest.raises(UsageError, match="not a store"):
-        Store(tmp_path).ensure()
-    store.root.delete("store.json")
-    files.publish(store.root, "store.json", {"format_version": 99, "created_by": "9.0"})
+        Store(place.rpartition("/")[0]).ensure()
+    store.root.replace("store.json", files.sealed({"format_version": 99, "created_by": "9.0"}))
     with pytest.raises(UsageError, match=r"format version 99, from cohort_engine 9\.0"):
         store.require()
+
+
+def test_cleaning_excludes_writing_but_a_dead_writer_excludes_nothing(store, place, monkeypatch):
+    def enter(hold):
+        with hold():
+            return True
+
+    with ThreadPoolExecutor(1) as elsewhere:
+        with store.writing():
+            assert elsewhere.submit(enter, store.writing).result()
+            assert "in use" in str(elsewhere.submit(enter, store.cleaning).exception())
+        with store.cleaning():
+            assert enter(store.writing)
+            assert "in use" in str(elsewhere.submit(enter, store.writing).exception())
+    dies = f"import os\nfrom cohort_engine.store import Store\nwith Store({place!r}).writing(): os._exit(0)"
+    subprocess.run([sys.executable, "-c", dies], check=True)
+    assert store.root.children("leases")
+    assert enter(store.cleaning)
+
+    store.root.replace("leases/writer-elsewhere-1-0", b"")
+    with pytest.raises(UsageError, match="in use"):
+        enter(store.cleaning)
+    monkeypatch.setattr(leases, "_LAPSES_AFTER_S", -1)
+    assert enter(store.cleaning)

@@ -1,7 +1,7 @@
 """Stored analyses. Each is a folder that never changes, and a series of indexes says which ones stand."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import count
@@ -150,20 +150,20 @@ def analysis_folders(store: Store) -> list[Snapshot]:
     return [Snapshot(store.root, 0, **entry) for named in _latest(store)[1].values() for entry in named.values()]
 
 
-def forget_subject(store: Store, subject: str) -> list[str]:
+def forget_subject(store: Store, is_subject: Callable[[str], bool], scan_ids: Collection[str]) -> list[str]:
     """Delete every analysis that read the subject, at any lock, with its model and figures. Returns their names."""
     forgotten: list[str] = []
+
+    def has_read(folder: Snapshot) -> bool:
+        rows = parquet.read_table(folder, "analysis_rows").to_pylist()
+        return any(is_subject(row["subject"]) or row["scan_id"] in scan_ids for row in rows)
 
     def remove(index: Index) -> None:
         forgotten.clear()
         for named in index.values():
-            for name, entry in list(named.items()):
-                if (
-                    subject
-                    in parquet.read_table(Snapshot(store.root, 0, **entry), "analysis_rows")["subject"].to_pylist()
-                ):
-                    forgotten.append(name)
-                    del named[name]
+            for name in [name for name, entry in named.items() if has_read(Snapshot(store.root, 0, **entry))]:
+                forgotten.append(name)
+                del named[name]
 
     if analysis_folders(store):
         _update(store, remove)

@@ -1,0 +1,1 @@
+"""Looking after a store: finding and mending damage, freeing space, and withdrawing a subject."""
