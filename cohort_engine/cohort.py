@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
     from cohort_engine.pipeline.requests import Request
     from cohort_engine.pipeline.run import Run
     from cohort_engine.pipeline.status import Status
+    from cohort_engine.pipeline.upkeep.collect import Collected
+    from cohort_engine.pipeline.upkeep.verify import Verification
+    from cohort_engine.pipeline.upkeep.withdraw import Withdrawal
     from cohort_engine.readers.discover import Discovery
     from cohort_engine.schema.settings import Settings, SettingsSource
 
@@ -154,7 +158,7 @@ class Cohort:
         manifest: str | Path | None = None,
         settings: "SettingsSource | None" = None,
         models: str | Path | None = None,
-        until: str = "atlas",
+        until: str = "report",
         client: "Client | str | None" = None,
         workers: int | None = None,
         progress: bool = True,
@@ -165,11 +169,12 @@ class Cohort:
         `settings` replace the store's, and hold for later runs. `client` is a Dask client or a scheduler's
         address; without one, `workers` local processes start. `models` is a file that another
         store exported, whose models are pinned in this one.
-        `dry_run` changes nothing, and returns the status from which the run would start.
+        `dry_run` changes nothing, and returns the status from which the run would start, with an estimate.
         """
         from cohort_engine.engine.driver import Driver
         from cohort_engine.pipeline.plan import STAGES
         from cohort_engine.pipeline.run import Run
+        from cohort_engine.pipeline.upkeep.repair import repair
 
         if until not in STAGES:
             raise UsageError(f"There is no stage {until!r}. {suggest(until, STAGES)}")
@@ -177,9 +182,14 @@ class Cohort:
             self._store.require()
         pool, request = open_workers(client, workers), self._request(manifest, settings, models)
         if dry_run:
-            return request.preview()
-        with pool:
-            return Run(self._store, request.record(), Driver(pool, progress)).through(until)
+            return request.preview(until)
+        store = self._store
+        with pool, store.writing():
+            driver = Driver(pool, progress, store.unseen)
+            n_damaged = repair(store, driver)
+            registry = request.record()
+            with store.writing():  # The store may be new.
+                return replace(Run(store, registry, driver).through(until), n_damaged=n_damaged)
 
     def fit(
         self,
@@ -269,7 +279,7 @@ class Cohort:
         from cohort_engine.pipeline.report import write_report
 
         reader = self._reader
-        with open_workers(client, workers) as pool:
+        with open_workers(client, workers) as pool, reader.store.writing() if output is None else nullcontext():
             driver = Driver(pool, progress, reader.store.unseen)
             return write_report(reader, driver, None if output is None else Path(output), unmask=unmask)
 
@@ -291,7 +301,32 @@ class Cohort:
         """Pin today's tables, surfaces and models under a name, for good. `Cohort.open(path, at=name)` reads them."""
         from cohort_engine.pipeline.requests import lock
 
-        lock(self._store, name)
+        with self._store.writing():
+            lock(self._store, name)
+
+    def verify(
+        self, *, client: "Client | str | None" = None, workers: int | None = None, progress: bool = True
+    ) -> "Verification":
+        """Check every stored byte against its digest. The next `run` rebuilds what it can of the damage."""
+        from cohort_engine.engine.driver import Driver
+        from cohort_engine.pipeline.upkeep.verify import verify
+
+        with open_workers(client, workers) as pool:
+            return verify(self._store, Driver(pool, progress, self._store.unseen))
+
+    def gc(self, *, dry_run: bool = False) -> "Collected":
+        """Delete the results and snapshots that neither today's tables nor a lock needs."""
+        from cohort_engine.pipeline.upkeep.collect import collect
+
+        with self._store.cleaning():
+            return collect(self._store, dry_run=dry_run)
+
+    def withdraw(self, subject: str) -> "Withdrawal":
+        """Remove a subject from everything, locks included, for good. Later deliveries of them are ignored."""
+        from cohort_engine.pipeline.upkeep.withdraw import withdraw
+
+        with self._store.cleaning():
+            return withdraw(self._store, subject)
 
     def _request(
         self,
@@ -310,5 +345,5 @@ class Cohort:
         from cohort_engine.pipeline.run import Run
 
         self._store.require()
-        with open_workers(client, workers) as pool:
+        with open_workers(client, workers) as pool, self._store.writing():
             yield Run(self._store, load_registry(self._store), Driver(pool, progress))

@@ -1,6 +1,7 @@
 """The commands."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +9,19 @@ import typer
 
 import cohort_engine
 from cohort_engine.cli import stats
-from cohort_engine.cli.output import Format, print_joined, print_lines, print_status, print_table
+from cohort_engine.cli.doctor import doctor
+from cohort_engine.cli.output import (
+    Format,
+    print_joined,
+    print_lines,
+    print_status,
+    print_table,
+    print_verification,
+    print_withdrawal,
+    size,
+)
+from cohort_engine.cli.report import report
+from cohort_engine.cli.review import corrections_app, review
 from cohort_engine.cli.stats import StorePath
 
 if TYPE_CHECKING:
@@ -16,9 +29,10 @@ if TYPE_CHECKING:
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(stats.app, name="stats")
+app.add_typer(corrections_app, name="corrections")
 
 NewFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")]
-Cluster = Annotated[str, typer.Option(help="`local`, or a Dask scheduler's address.")]
+Cluster = Annotated[str, typer.Option(help="`local`, `cuda`, a Dask scheduler's address, or a YAML file.")]
 At = Annotated[str | None, typer.Option(metavar="NAME", help="Read the store as it was at this lock.")]
 WorkerCount = Annotated[int | None, typer.Option(help="Local worker processes. By default, one for each core.")]
 
@@ -46,7 +60,7 @@ def demo(folder: NewFolder, workers: WorkerCount = None) -> None:
     print_table(cohort.query_arrow(_DEMO_QUERY), Format.table)
     print(f"\nThe true values are in {folder / 'truth.csv'}. To query the results:")
     print(f'  cohort-engine query {shlex.quote(str(folder / "trial.store"))} "select * from features"\n')
-    _finish(cohort.status())
+    _finish(replace(cohort.status(), report=cohort.report()))
 
 
 @app.command()
@@ -69,13 +83,15 @@ def run(
     store: StorePath,
     manifest: Annotated[Path | None, typer.Option(help="A CSV, TSV or XLSX list of scans to add or update.")] = None,
     until: Annotated[
-        str, typer.Option(help="The last stage: ingest, segment, bmo, measure, shapes or atlas.")
-    ] = "atlas",
+        str, typer.Option(help="The last stage: ingest, segment, bmo, measure, shapes, atlas or report.")
+    ] = "report",
     settings: Annotated[Path | None, typer.Option(help="A TOML file. The store keeps it for later runs.")] = None,
     models: Annotated[Path | None, typer.Option(help="Pin the models that another store exported.")] = None,
     cluster: Cluster = "local",
     workers: WorkerCount = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the call and show what is left to do.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what is left to do, and its time and space.")
+    ] = False,
 ) -> None:
     """Compute whatever the store lacks, making the store if need be."""
     cohort = cohort_engine.Cohort(store)
@@ -107,7 +123,7 @@ def fit(
 
 @app.command()
 def status(store: StorePath) -> None:
-    """Show progress by stage, failures by reason, and the state of the atlas."""
+    """Show progress by stage, failures by reason, and why anything would be computed."""
     print_status(cohort_engine.Cohort.open(store).status())
 
 
@@ -134,8 +150,10 @@ def clinical(
 @app.command()
 def export(
     store: StorePath,
-    what: Annotated[str, typer.Argument(help="tables, surfaces, maps, pictures, atlas or models.")],
-    destination: Annotated[Path, typer.Argument(help="A folder; for models, a file.")],
+    what: Annotated[
+        str, typer.Argument(help="tables, surfaces, maps, pictures, atlas, meshes, models or corrections.")
+    ],
+    destination: Annotated[Path, typer.Argument(help="A folder; for models or corrections, a file.")],
     format: Annotated[str | None, typer.Option(help="Tables: csv, parquet, xlsx. Arrays: netcdf, nifti.")] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Just this table or scan.")] = None,
     at: At = None,
@@ -153,6 +171,31 @@ def lock(store: StorePath, name: str) -> None:
     print(f"Locked as {name}.")
 
 
+@app.command()
+def verify(store: StorePath, cluster: Cluster = "local", workers: WorkerCount = None) -> None:
+    """Check every stored byte. `run` then rebuilds what it can."""
+    found = cohort_engine.Cohort.open(store).verify(client=cluster, workers=workers)
+    print_verification(found)
+    raise typer.Exit(1 if found.damaged else 0)
+
+
+@app.command()
+def gc(store: StorePath, dry_run: Annotated[bool, typer.Option("--dry-run", help="Delete nothing.")] = False) -> None:
+    """Delete abandoned and superseded results. Locks and corrections are kept."""
+    freed = cohort_engine.Cohort.open(store).gc(dry_run=dry_run)
+    print(f"{'Would free' if dry_run else 'Freed'} {size(freed.n_bytes)}: {freed.n_results} superseded results.")
+
+
+@app.command()
+def withdraw(store: StorePath, subject: str) -> None:
+    """Remove a subject from everything, locks included. It cannot be undone."""
+    print_withdrawal(cohort_engine.Cohort.open(store).withdraw(subject))
+
+
+for command in (report, review, doctor):
+    app.command()(command)
+
+
 def _finish(status: "Status") -> None:
     print_status(status)
-    raise typer.Exit(3 if status.failures else 0)
+    raise typer.Exit(1 if status.n_damaged else 3 if status.failures else 0)

@@ -15,6 +15,8 @@ from cohort_engine.export.text import never_a_formula
 if TYPE_CHECKING:
     from cohort_engine.pipeline.clinical import Joined
     from cohort_engine.pipeline.status import Status
+    from cohort_engine.pipeline.upkeep.verify import Verification
+    from cohort_engine.pipeline.upkeep.withdraw import Withdrawal
 
 _IDS_SHOWN = 5
 
@@ -82,6 +84,38 @@ def print_joined(joined: "Joined") -> None:
     print_lines(lines)
 
 
+def size(n_bytes: float) -> str:
+    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:.1f} MB"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds / 3600:,.1f} h" if seconds >= 5400 else f"{seconds / 60:.1f} min"
+
+
+def print_verification(found: "Verification") -> None:
+    lines = [f"Checked {found.n_results} results, {size(found.n_bytes)}: {len(found.damaged) or 'no'} damaged files."]
+    lines += [f"  {one.name}" + (f" (scan {one.scan_id})" if one.scan_id else "") for one in found.damaged]
+    print_lines(lines + ["`run` rebuilds what it can. Restore the rest from a backup."] * bool(found.damaged))
+
+
+def print_withdrawal(done: "Withdrawal") -> None:
+    lines = [f"Withdrawn, with {done.n_scans} scans. Their rows in later manifests and clinical tables are ignored."]
+    notes = {
+        "Removed from the locks": done.locks,
+        "Deleted, since they read the subject, the analyses": done.analyses,
+        "Trained on the subject, and still in use until `fit` replaces them or for a lock": done.models,
+    }
+    lines += [f"{note}: {', '.join(names)}." for note, names in notes.items() if names]
+    print_lines([*lines, "`run` writes the report again. Source files, exports and backups are yours to remove."])
+
+
+def _by_reason(title: str, reasons: Mapping[str, str]) -> list[str]:
+    scans = defaultdict(list)
+    for scan_id, reason in reasons.items():
+        scans[reason].append(scan_id)
+    return [f"{title:<8}{_some(ids)}: {reason}" for reason, ids in scans.items()]
+
+
 def print_status(status: "Status") -> None:
     def counts(by_name: Mapping[str, int]) -> str:
         return ", ".join(f"{count} {name}" for name, count in sorted(by_name.items())) or "none"
@@ -93,18 +127,27 @@ def print_status(status: "Status") -> None:
         f"Shapes: {status.shape_models}",
         f"Atlas:  {status.atlas}",
     ]
+    if status.corrections:
+        lines.append(f"Review: {counts(status.corrections)} corrections")
+    lines += _by_reason("Due:", status.causes)
+    if (work := status.estimate) and work.n_results:
+        lines.append(
+            f"Cost:   about {work.n_results} results, {_duration(work.core_seconds)} on one core, {size(work.n_bytes)}"
+        )
     if status.changes:
         lines.append(f"Would:  {counts(Counter(str(change['change']) for change in status.changes))}")
     for change in (change for change in status.changes if change.get("field")):
         values = "" if change["old"] is change["new"] is None else f": {change['old']} -> {change['new']}"
         lines.append(f"  {change['scan_id']} {change['field']}{values}")
-    by_reason = defaultdict(list)
-    for scan_id, reason in status.failures.items():
-        by_reason[reason].append(scan_id)
-    for reason, ids in by_reason.items():
-        lines.append(f"Failed: {_some(ids)}: {reason}")
+    lines += _by_reason("Failed:", status.failures)
     if status.mislabelled:
         lines.append(f"Check:  {len(status.mislabelled)} scans share pixels but not labels; see scans.same_pixels_as.")
+    if status.n_damaged:
+        lines.append(f"Check:  {status.n_damaged} stored files are damaged; `verify` lists them.")
+    if status.n_withdrawn:
+        lines.append(f"Note:   {status.n_withdrawn} subjects have withdrawn, and their rows in manifests are ignored.")
+    if status.report:
+        lines.append(f"Report: {status.report}")
     if status.n_simulated:
         lines.append(f"The data are simulated: {status.n_simulated} scans are of synthetic eyes, not of patients.")
     print_lines(lines)

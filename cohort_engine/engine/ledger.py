@@ -43,6 +43,7 @@ class Ledger:
         self.results = results
         self.setbacks = setbacks or {}
         self.n_computed = 0
+        self.revision = 0  # Rises whenever a plan made from this ledger might come out differently.
         self._entries = {entry.key: entry for entry in index or ()}
         self._unread: dict[str, set[str]] | None = None if index is None else {}
 
@@ -50,7 +51,7 @@ class Ledger:
         if (entry := self._entries.get(step.key)) or not self._may_exist(step):
             return entry
         if found := self.results.find(step.stage_name, step.key):
-            self.assume([found])
+            self._entries[step.key] = Entry.of(found)
         return self._entries.get(step.key)
 
     def record(self, step: Step | Stored) -> Record | None:
@@ -66,14 +67,19 @@ class Ledger:
     def is_due(self, step: Step) -> bool:
         return self.entry(step) is None and self.failure(step) is None
 
-    def look_again(self) -> bool:
-        """Says whether others have committed any record since we looked."""
+    def look_again(self) -> None:
+        """Others may have committed records since we looked."""
         before = self._unread or {}
         self._unread = None if self._unread is None else {stage: self._list(stage) for stage in before}
-        return any(keys - before[stage] for stage, keys in (self._unread or {}).items())
+        self.revision += self._unread is None or any(keys - before[stage] for stage, keys in self._unread.items())
 
     def assume(self, records: Iterable[Record]) -> None:
         self._entries |= {record.key: Entry.of(record) for record in records}
+        self.revision += 1
+
+    def retry(self, keys: Iterable[str]) -> None:
+        for key in list(keys):
+            self.revision += self.setbacks.pop(key, None) is not None
 
     def note(self, outcome: Outcome) -> None:
         self.assume(outcome.records)

@@ -8,10 +8,8 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from cohort_engine.schema.disc import LAYERS
 from cohort_engine.schema.geometry import Ellipse, fit_plane, polygon_area, polygon_centroid, polygon_radius
-
-SURFACES = tuple(dict.fromkeys(surface for top, bottom, _ in LAYERS.values() for surface in (top, bottom)))
+from cohort_engine.schema.layers import SURFACES
 
 
 class Unmeasurable(Exception):

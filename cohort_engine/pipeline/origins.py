@@ -1,7 +1,7 @@
 """A scan's files, wherever they are. Those on S3 are known by their ETags, and are copied to be read."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -70,17 +70,19 @@ def on_disk(path: str, fields: Fields) -> Iterator[tuple[Path, dict[str, Any]]]:
         yield Path(places.pop("path")), {**fields, **places}
 
 
-def list_scans(path: str, fields: Fields, remembered: dict[str, list[dict[str, Any]]]) -> list[dict[str, Any]]:
+def list_scans(
+    path: str, fields: Fields, remembered: Callable[[], dict[str, list[dict[str, Any]]]]
+) -> list[dict[str, Any]]:
     """One row's fields for each series of its file. `remembered` saves fetching a remote file at every run."""
     if not is_remote(path, fields):
         return expand(Path(path), fields)
     try:
         key = hashlib.sha256(ascii([stamp(path, fields), sorted(fields.items())]).encode()).hexdigest()[:32]
-        if key not in remembered:
-            remembered[key] = _list_remote(path, fields)
+        if key not in remembered():
+            remembered()[key] = _list_remote(path, fields)
     except ScanError:  # It stays one row, and fails when it is read.
         return [{"skip_reason": None, **fields}]
-    return [{"skip_reason": None, **fields, **own} for own in remembered[key]]
+    return [{"skip_reason": None, **fields, **own} for own in remembered()[key]]
 
 
 def _list_remote(path: str, fields: Fields) -> list[dict[str, Any]]:

@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from cohort_engine.engine.ledger import Ledger
 from cohort_engine.engine.steps import Step, Stored
 from cohort_engine.pipeline.corrections_state import Review, by_scan
 from cohort_engine.pipeline.registry import LABELS, MODEL_STAGES, Entry, Registry
-from cohort_engine.pipeline.stages import atlas, bmo, custom, fshape, ingest, measure, segment, shapes, template
+from cohort_engine.pipeline.stages import atlas, bmo, custom, fshape, ingest, measure, report, segment, shapes, template
 from cohort_engine.pipeline.visits import preference
 from cohort_engine.readers import cirrus
 from cohort_engine.readers.sheet import type_column
@@ -19,10 +18,16 @@ from cohort_engine.schema.errors import StoreError
 from cohort_engine.store import Record
 
 SCAN_STAGES = ("ingest", "segment", "bmo", "measure")
-STAGES = (*SCAN_STAGES, *MODEL_STAGES)
+STAGES = (*SCAN_STAGES, *MODEL_STAGES, "report")
+# Each after those that it needs.
+ALL_STAGES = (
+    *(ingest.STAGE, segment.STAGE, bmo.STAGE, measure.STAGE, shapes.MODEL_STAGE, shapes.STAGE),
+    *(fshape.STAGE, template.STAGE, atlas.STAGE, report.STAGE),
+)
+_OUTLINE = ("qc", "review_verdict", "chosen_at", "circle_diameter_mm", "magnification", "bm_landmarks")
 
 
-@dataclass
+@dataclass(slots=True)
 class PlannedScan:
     scan_id: str
     entry: Entry
@@ -34,6 +39,8 @@ class PlannedScan:
     partner: str | None = None
     same_pixels_as: str | None = None
     review: Review | None = None  # If it has any corrections.
+    pixel_digest: str | None = None
+    outline: dict[str, Any] = field(default_factory=dict)  # What planning needs of `measured`; empty until then.
 
     @property
     def labels(self) -> tuple[Any, ...]:
@@ -43,13 +50,28 @@ class PlannedScan:
 class Plan:
     def __init__(self, registry: Registry, ledger: Ledger) -> None:
         self.registry, self.ledger, self.settings = registry, ledger, registry.settings
+        self._revision = ledger.revision
         self._corrections = by_scan(registry.corrections)
         self.scans = {scan_id: self._plan_scan(scan_id, entry) for scan_id, entry in registry.scans.items()}
         self.models = {name: self._pinned_model(name, pin.key) for name, pin in registry.models.items()}
         self._find_duplicates()
         self._pair_rasters()
-        for scan in self.usable_scans():
-            self._plan_after_measure(scan)
+        for scan in self.scans.values():
+            if "measure" in scan.steps:
+                self._plan_after_measure(scan)
+
+    def is_of(self, registry: Registry, ledger: Ledger) -> bool:
+        return self.registry is registry and self.ledger is ledger and self._revision == ledger.revision
+
+    @property
+    def model_steps(self) -> list[Stored]:
+        return [Stored(model.stage, model.key) for model in self.models.values()]
+
+    @property
+    def custom_keys(self) -> set[str]:
+        """Of the steps of users' functions, which only `Cohort.map` can run."""
+        scans = self.scans.values() if self.registry.custom else ()
+        return {step.key for scan in scans for step in scan.steps.values() if step.stage is custom.STAGE}
 
     def values(self, scan: PlannedScan, stage: str) -> dict[str, Any] | None:
         record = self.ledger.record(scan.steps[stage]) if stage in scan.steps else None
@@ -68,10 +90,9 @@ class Plan:
             problem = scan.entry.source.problem
             return ("failed", problem) if problem else ("pending", "waiting for ingest")
         for stage in SCAN_STAGES:
-            if failure := self.ledger.failure(scan.steps[stage]):
-                return "failed", failure
-            if self.values(scan, stage) is None:
-                return "pending", f"waiting for {stage}"
+            if not self.ledger.is_done(scan.steps[stage]):
+                failure = self.ledger.failure(scan.steps[stage])
+                return ("failed", failure) if failure else ("pending", f"waiting for {stage}")
         return "done", " ".join(scan.conflicts) or None
 
     def units(self, stages: tuple[str, ...]) -> list[list[list[Step]]]:
@@ -83,26 +104,26 @@ class Plan:
         units = (sorted(unit, key=lambda scan: scan.facts.get("pattern") == "cube") for unit in together.values())
         return [[[scan.steps[stage] for stage in stages if stage in scan.steps] for scan in unit] for unit in units]
 
-    def row(self, scan: PlannedScan) -> dict[str, Any]:
-        """What is known of a scan, by column."""
+    def row(self, scan: PlannedScan, *, in_outline: bool = False) -> dict[str, Any]:
+        """What is known of a scan, by column. An outline is enough to choose among scans."""
         status, reason = self.state(scan)
         row = scan.facts | {"scan_id": scan.scan_id, "status": status, "reason": reason, "covariates": scan.covariates}
         links = {"paired_scan_id": scan.partner, "same_pixels_as": scan.same_pixels_as}
-        measured = self.measured(scan)
+        measured = scan.outline if in_outline else self.measured(scan)
         return row | links | {"qc_automatic": measured.get("qc")} | measured
 
     def fshape_step(self, scan: PlannedScan, settings: AtlasSettings) -> Step:
-        return fshape.step(scan.steps["bmo"], settings, self.measured(scan).get("magnification"))
+        return fshape.step(scan.steps["bmo"], settings, scan.outline.get("magnification"))
 
     def usable_scans(self) -> list[PlannedScan]:
-        return [scan for scan in self.scans.values() if self.measured(scan).get("qc", "fail") != "fail"]
+        return [scan for scan in self.scans.values() if scan.outline.get("qc", "fail") != "fail"]
 
     def usable_cubes(self) -> list[PlannedScan]:
         return list(filter(self._is_usable_cube, self.usable_scans()))
 
     def _is_usable_cube(self, scan: PlannedScan) -> bool:
         """Corrected and uncorrected eyes are never mixed."""
-        has_scale = not self.settings.measure.correct_magnification or self.measured(scan)["magnification"]
+        has_scale = not self.settings.measure.correct_magnification or scan.outline["magnification"]
         return scan.facts["pattern"] == "cube" and bool(has_scale)
 
     def _plan_scan(self, scan_id: str, entry: Entry) -> PlannedScan:
@@ -118,6 +139,7 @@ class Plan:
         elif entry.source.digest:
             scan.steps["ingest"] = ingest.step(entry.path, entry.source.digest, stated)
         read = self.values(scan, "ingest") or {}
+        scan.pixel_digest = read.get("pixel_digest")
         if corrections := self._corrections.get(scan_id):
             scan.review = Review(corrections, scan.steps.get("ingest"), read)
         if scan.steps:
@@ -147,9 +169,18 @@ class Plan:
             scan.steps["bmo"], self.settings.measure, scan.facts.get("axial_length_mm")
         )
 
+    def _outline(self, scan: PlannedScan) -> PlannedScan:
+        if not scan.outline and (measured := self.measured(scan)):
+            scan.outline = {name: measured.get(name) for name in _OUTLINE}
+        return scan
+
     def _plan_after_measure(self, scan: PlannedScan) -> None:
         measured = scan.steps["measure"]
-        if (model := self.models.get("shapes")) and shapes.has_landmarks(self.measured(scan)):
+        scan.steps["report"] = report.step({**measured.inputs, "measure": measured})
+        self._outline(scan)
+        if scan.outline.get("qc", "fail") == "fail":
+            return
+        if (model := self.models.get("shapes")) and shapes.has_landmarks(scan.outline):
             scan.steps["shapes"] = shapes.step(measured, Stored(model.stage, model.key))
         if (model := self.models.get("atlas")) and self._is_usable_cube(scan):
             scan.steps["fshape"] = self.fshape_step(scan, template.settings_of(model))
@@ -160,15 +191,15 @@ class Plan:
     def _pinned_model(self, name: str, key: str) -> Record:
         if model := self.ledger.record(Stored(MODEL_STAGES[name], key)):
             return model
-        raise StoreError(f"The store has lost the record of its {name} model, {key}. Restore it from a backup.")
+        raise StoreError(f"The store has lost the record of its {name} model, {key}. Run `verify` and then `run`.")
 
     def _find_duplicates(self) -> None:
-        read = [(scan, values) for scan in self.scans.values() if (values := self.values(scan, "ingest"))]
-        by_name = {(Path(scan.entry.path).name, scan.labels): scan for scan, _ in read}
-        by_pixels: dict[str, dict[tuple, PlannedScan]] = defaultdict(dict)
-        for scan, values in sorted(read, key=lambda pair: pair[0].facts.get("use") != "yes"):
-            twin = by_name.get((cirrus.preferred_twin(Path(scan.entry.path)) or "", scan.labels))
-            original = twin or by_pixels[values["pixel_digest"]].setdefault(scan.labels, scan)
+        read = [scan for scan in self.scans.values() if scan.pixel_digest]
+        by_name = {(scan.entry.file_name, scan.labels): scan for scan in read}
+        by_pixels: dict[str | None, dict[tuple, PlannedScan]] = defaultdict(dict)
+        for scan in sorted(read, key=lambda scan: scan.facts.get("use") != "yes"):
+            twin = by_name.get((cirrus.preferred_twin(scan.entry.file_name) or "", scan.labels))
+            original = twin or by_pixels[scan.pixel_digest].setdefault(scan.labels, scan)
             if original is not scan:
                 scan.skipped, scan.steps = (f"a duplicate of {original.scan_id}", {"ingest": scan.steps["ingest"]})
                 scan.same_pixels_as = None if twin else original.scan_id
@@ -184,7 +215,8 @@ class Plan:
                 by_pair[scan.facts.get("pair_id"), *scan.labels[:2]].append(scan)
         for (pair_id, *_), scans in by_pair.items():
             rasters = [scan for scan in scans if scan.facts["pattern"] == "raster"]
-            rows = [row for row in map(self.row, rasters) if row["status"] != "failed" and row.get("qc") != "fail"]
+            rows = [self.row(self._outline(scan), in_outline=True) for scan in rasters]
+            rows = [row for row in rows if row["status"] != "failed" and row.get("qc") != "fail"]
             rows.sort(key=preference)
             # An id that is used again at each visit must not reach across visits.
             any_visit = pair_id is not None and len(scans) == 2

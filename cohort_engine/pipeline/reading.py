@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from cohort_engine.measure import ShapeModel
     from cohort_engine.schema.settings import Settings
 
-SETTINGS = "settings.json"
+SETTINGS, MODEL_STATES = "settings.json", "models.json"
 SCAN_ARRAY_STAGES = ("ingest", "segment", "bmo", "measure")
 
 
@@ -109,7 +109,9 @@ class Reader:
     def maps(self) -> "xr.Dataset":
         from cohort_engine.store.stack import stack_results
 
-        sql = "select scans.*, qc from scans join features using (scan_id) where scans.pattern = 'cube'"
+        sql = (
+            "select scans.*, qc from scans join features using (scan_id) where scans.pattern = 'cube' and qc != 'fail'"
+        )
         cubes = self.query(sql).to_pandas().set_index("scan_id").drop(columns=["pattern", "status", "reason"])
         records = [(scan_id, record) for scan_id, record in self.records(["measure"]) if scan_id in cubes.index]
         if not records:

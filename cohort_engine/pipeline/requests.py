@@ -1,16 +1,20 @@
 """What a user asks of a store before any computing. If any part of it is wrong, nothing changes."""
 
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from cohort_engine.pipeline.clinical import check_covariates_agree
+from cohort_engine.pipeline.estimate import estimate
 from cohort_engine.pipeline.model_file import read_models
+from cohort_engine.pipeline.origins import is_remote, list_scans
 from cohort_engine.pipeline.plan import Plan, PlannedScan
 from cohort_engine.pipeline.registry import Pin, Registry, Source, load_registry, update_registry
 from cohort_engine.pipeline.sources import touched_sources
-from cohort_engine.pipeline.status import Status, summarise
-from cohort_engine.pipeline.tables import open_ledger, publish_tables
+from cohort_engine.pipeline.status import Status
+from cohort_engine.pipeline.tables import open_ledger, publish_tables, published_status, status_of
+from cohort_engine.pipeline.upkeep.verify import noted_damage
 from cohort_engine.readers.manifest import ManifestRow, read_manifest
 from cohort_engine.schema.errors import UsageError
 from cohort_engine.schema.settings import Settings, SettingsSource, load_settings
@@ -23,6 +27,7 @@ class Request:
     rows: list[ManifestRow]
     settings: Settings | None
     models: dict[str, Any]
+    listings: dict[str, list[dict[str, Any]]]
 
     @classmethod
     def read(
@@ -38,12 +43,10 @@ class Request:
             from cohort_engine.graphsearch.reference import load_maxflow
 
             load_maxflow()  # Its absence must be found before anything is changed.
-        return cls(
-            store,
-            [] if manifest is None else read_manifest(manifest),
-            chosen,
-            {} if models is None else read_models(models),
-        )
+        listings = cache(lambda: load_registry(store).listings)
+        rows = [] if manifest is None else read_manifest(manifest, partial(list_scans, remembered=listings))
+        remote = listings() if listings.cache_info().currsize else {}
+        return cls(store, rows, chosen, {} if models is None else read_models(models), remote)
 
     def record(self) -> Registry:
         """Take it into the store, making the store if need be."""
@@ -54,10 +57,11 @@ class Request:
             if not self.store.results.find(record.stage, record.key):
                 self.store.results.commit(record, dataset)
         registry = update_registry(self.store, self._apply)
-        publish_tables(self.store, open_ledger(self.store, remember_setbacks=True))
+        if not published_status(self.store):
+            publish_tables(self.store, open_ledger(self.store, remember_setbacks=True))
         return registry
 
-    def preview(self) -> Status:
+    def preview(self, until: str) -> Status:
         """The status from which such a run would start. A file that has been touched counts as new."""
         from cohort_engine.readers.scan import header_problem
 
@@ -70,12 +74,21 @@ class Request:
             registry.scans[scan_id].source = source
         for scan in Plan(registry, ledger).scans.values():
             is_unread = ledger.is_due(scan.steps["ingest"]) if scan.steps else not scan.entry.source.problem
-            if is_unread and not scan.skipped and (problem := header_problem(scan.entry.path, scan.entry.fields)):
+            is_near = not is_remote(scan.entry.path, scan.entry.fields)
+            if (
+                is_unread
+                and is_near
+                and not scan.skipped
+                and (problem := header_problem(scan.entry.path, scan.entry.fields))
+            ):
                 scan.entry.source = Source(problem=problem)
-        return replace(summarise(Plan(registry, ledger)), changes=registry.history[n_before:])
+        plan = Plan(registry, ledger)
+        status = status_of(plan, self.store.tables.latest())
+        return replace(status, changes=registry.history[n_before:], estimate=estimate(plan, until, status.to_fit))
 
     def _apply(self, registry: Registry) -> None:
         registry.add(self.rows)
+        registry.listings |= self.listings
         if self.rows and registry.clinical:
             check_covariates_agree(Plan(registry, open_ledger(self.store, remember_setbacks=False)))
         registry.settings = self.settings or registry.settings
@@ -86,7 +99,12 @@ class Request:
 
 def current_status(store: Store) -> Status:
     store.require()
-    return summarise(Plan(load_registry(store), open_ledger(store, remember_setbacks=True)))
+    status = published_status(store)
+    if status is None or status.causes or status.to_fit:  # A run may have gone further since.
+        status = status_of(
+            Plan(load_registry(store), open_ledger(store, remember_setbacks=True)), store.tables.latest()
+        )
+    return replace(status, n_damaged=len(noted_damage(store)))
 
 
 def lock(store: Store, name: str) -> None:

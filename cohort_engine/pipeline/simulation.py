@@ -4,7 +4,7 @@ import json
 from functools import partial
 from pathlib import Path
 
-from cohort_engine.engine.driver import Driver
+from cohort_engine.engine.driver import Driver, Lost
 from cohort_engine.schema.errors import CohortError, UsageError
 from cohort_engine.simulate import plan_trial, write_manifest, write_visit
 
@@ -22,7 +22,7 @@ def write_trial(folder: Path, driver: Driver, *, subjects: int, visits: int, see
         folder.mkdir(parents=True, exist_ok=True)
         marker.write_text(recipe)
         written = dict(driver.map(partial(write_visit, folder.resolve()), planned, title="simulate"))
-        finished = [rows for visit in planned if (rows := written[visit])]
+        finished = [rows for visit in planned if not isinstance(rows := written[visit], Lost)]
         if len(finished) < len(planned):
             raise CohortError("A worker died while simulating. Run again with fewer workers.")
         return write_manifest(folder, finished)

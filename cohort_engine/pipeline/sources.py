@@ -1,7 +1,9 @@
 """Keeps each scan's source digest up to date. Only a file that has been touched is read."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from cohort_engine.engine.driver import Driver, Lost
@@ -44,6 +46,17 @@ def touched_sources(registry: Registry) -> tuple[list[Listing], dict[Listing, So
             ):
                 unavailable[scan_id, entry.path] = Source(problem=str(stamp))
     return touched, unavailable
+
+
+def probe_of(store: Store, registry: Registry) -> Callable[[], str | None]:
+    """A check for each worker, that it sees the store and a scan from each of several folders that we can see."""
+    newest = reversed(registry.scans.values())
+    by_folder = {entry.path.rpartition("/")[0]: entry.path for entry in islice(newest, 1000)}
+    return partial(_unseen, store, [path for path in islice(by_folder.values(), 8) if origins.is_there(path)])
+
+
+def _unseen(store: Store, paths: list[str]) -> str | None:
+    return store.unseen() or next((f"the scan {path}" for path in paths if not origins.is_there(path)), None)
 
 
 def _side_stamp(fields: dict[str, Any]) -> list[Any] | None:

@@ -6,14 +6,25 @@ from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import Any
 
+import numpy as np
+
 from cohort_engine.schema.columns import COMPARED_BETWEEN_VISITS, VISIT_MEASURES
 
 Row = dict[str, Any]
 
+MEASURE_PLACES = {name: place for place, name in enumerate(VISIT_MEASURES)}
+_UNMEASURED = np.full(len(VISIT_MEASURES), np.nan)
 _PATTERNS_BY_WORTH = ("cube", "radial", "circle", "raster", "line", None)
 _QC_BY_WORTH = ("pass", "review", "fail", None)
 _BMO_AREA_TOLERANCE = 0.15
 _USUAL_CIRCLE_MM, _SAME_CIRCLE_MM = 3.46, 0.3
+
+
+def pack_measures(row: Row) -> Row:
+    """With its measures as one array, `measures`, which takes a tenth of the memory. NaN stands for NULL."""
+    rest = {name: value for name, value in row.items() if name not in MEASURE_PLACES}
+    is_measured = len(rest) < len(row)
+    return rest | {"measures": np.array(list(map(row.get, MEASURE_PLACES)), float) if is_measured else _UNMEASURED}
 
 
 def preference(scan: Mapping[str, Any]) -> tuple:
@@ -28,7 +39,7 @@ def is_rejected(scan: Mapping[str, Any]) -> bool:
 
 
 def visit_rows(scans: Sequence[Row], visit_order: Sequence[str]) -> list[Row]:
-    """`scans` hold each scan's manifest fields, covariates and features."""
+    """`scans` hold each scan's manifest fields, covariates and features, with any measures packed."""
     by_visit, by_eye = defaultdict(list), defaultdict(list)
     for scan in scans:
         if scan["status"] != "skipped" and scan["eye"]:
@@ -77,7 +88,8 @@ def _merge(scans: list[Row]) -> Row:
         raster = next((scan for scan in scans if scan["scan_id"] == chosen["paired_scan_id"]), {})
         row["raster_scan_id"] = raster.get("scan_id")
         if chosen.get("qc") in ("pass", "review"):
-            row |= {name: raster.get(name) for name in VISIT_MEASURES if row.get(name) is None}
+            own = row.get("measures", _UNMEASURED)
+            row["measures"] = np.where(np.isnan(own), raster.get("measures", _UNMEASURED), own)
     for scan in scans:
         row["covariates"] = scan["covariates"] | {name: v for name, v in row["covariates"].items() if v is not None}
         row["days"] = scan.get("days") if row.get("days") is None else row["days"]
@@ -104,10 +116,8 @@ def change_rows(visits: Sequence[Row]) -> list[Row]:
 
 
 def _change(visit: Row, baseline: Row) -> Row:
-    change = {
-        name: None if visit.get(name) is None or baseline.get(name) is None else visit[name] - baseline[name]
-        for name in VISIT_MEASURES
-    }
+    before = baseline.get("measures", _UNMEASURED)
+    change = visit["measures"] - before
     flags = [] if baseline else ["this eye has no baseline visit"]
     if twin := visit.get("same_pixels_as") or baseline.get("same_pixels_as"):
         flags.append(f"one of the two has the same pixels as {twin}, so a label is wrong")
@@ -115,10 +125,11 @@ def _change(visit: Row, baseline: Row) -> Row:
         if visit.get(name) and baseline.get(name) and _differ(visit[name], baseline[name]):
             flags.append(f"{name} is {visit[name]}, but was {baseline[name]}")
     # The opening itself hardly changes, so a large difference means that one of the two is wrong.
-    if (growth := change["bmo_area_mm2"]) and abs(growth) > _BMO_AREA_TOLERANCE * baseline["bmo_area_mm2"]:
-        flags.append(f"the BMO's area differs from baseline by {growth / baseline['bmo_area_mm2']:+.0%}")
+    growth, area = (float(measures[MEASURE_PLACES["bmo_area_mm2"]]) for measures in (change, before))
+    if area and abs(growth) > _BMO_AREA_TOLERANCE * area:
+        flags.append(f"the BMO's area differs from baseline by {growth / area:+.0%}")
     links = {"baseline_scan_id": baseline.get("scan_id"), "baseline_qc": baseline.get("qc")}
-    return visit | change | links | {"flags": "; ".join(flags) or None}
+    return visit | links | {"measures": change, "flags": "; ".join(flags) or None}
 
 
 def _differ(now: Any, before: Any) -> bool:

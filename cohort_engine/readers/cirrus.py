@@ -125,6 +125,6 @@ def _day(path: Path) -> date | None:
     return None
 
 
-def preferred_twin(path: Path) -> str | None:
+def preferred_twin(name: str) -> str | None:
     """For a `cube_raw` export, the name of the `cube_z` export of the same acquisition."""
-    return path.name.replace("_cube_raw.", "_cube_z.") if "_cube_raw." in path.name else None
+    return name.replace("_cube_raw.", "_cube_z.") if "_cube_raw." in name else None

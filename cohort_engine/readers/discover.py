@@ -182,7 +182,7 @@ def _mark_duplicates(scans: list[_Found], result: Discovery) -> None:
     for group in (group for group in alike.values() if len(group) > 1):
         by_name, by_content = {scan.path.name: scan for scan in group}, dict[str, _Found]()
         for scan in group:
-            original = by_name.get(cirrus.preferred_twin(scan.path) or "")
+            original = by_name.get(cirrus.preferred_twin(scan.path.name) or "")
             try:
                 original = original or by_content.setdefault(source_digest(scan.path, {}), scan)
             except OSError:  # The run will say so.

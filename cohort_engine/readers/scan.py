@@ -51,6 +51,7 @@ def read_scan(path: str | Path, fields: Mapping[str, Any] | None = None) -> xr.D
         "file_format": found.name,
         "bscan_order_status": layout.order_status,
         "bscans_reversed": bool(layout.bscans[0] > layout.bscans[-1]) or None,
+        "bscans_transposed": layout.is_transposed or None,
         "scan_rotation_deg": round(layout.rotation_deg, 2) or None,
         "intensity_transform": transform,
         "lateral_scale_is_corrected": series.scale_is_corrected or None,

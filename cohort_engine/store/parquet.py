@@ -2,8 +2,9 @@
 
 import io
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -19,9 +20,21 @@ LazyTables = Mapping[str, Callable[[], pa.Table]]
 
 
 def encode_table(table: pa.Table) -> bytes:
-    stream = io.BytesIO()
-    pq.write_table(table, stream, compression="zstd")
+    return encode_parts(iter([table]))
+
+
+def encode_parts(parts: Iterator[pa.Table]) -> bytes:
+    first, stream = next(parts), io.BytesIO()
+    # Measures seldom repeat, and a dictionary of them only slows reading.
+    repetitive = [field.name for field in first.schema if field.type != pa.float64() and field.name != "record"]
+    with pq.ParquetWriter(stream, first.schema, compression="zstd", use_dictionary=repetitive) as writer:
+        for part in chain([first], parts):
+            writer.write_table(part)
     return stream.getvalue()
+
+
+def read_parts(snapshot: Snapshot, name: str) -> Iterator[pa.RecordBatch]:
+    return pq.ParquetFile(pa.BufferReader(snapshot.read(name + SUFFIX))).iter_batches(10_000)
 
 
 def read_table(snapshot: Snapshot, name: str, columns: list[str] | None = None) -> pa.Table:

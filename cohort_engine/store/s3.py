@@ -28,7 +28,7 @@ _REQUESTS_AT_ONCE = 8
 def connect(url: str) -> S3Store:
     bucket, _, prefix = url.removeprefix("s3://").partition("/")
     # The default of 30 s is for the whole of a request, and a volume can take longer.
-    return S3Store(bucket, prefix=prefix or None, timeout="10m")  # type: ignore[call-arg]
+    return S3Store(bucket, prefix=prefix or None, timeout="10m")
 
 
 @dataclass(frozen=True)

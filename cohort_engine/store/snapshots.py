@@ -33,22 +33,26 @@ class Series:
         number = max(self.numbers(), default=0)
         return self.at(number) if number else None
 
+    def unread_latest(self) -> Snapshot | None:
+        """Enough of a damaged snapshot to publish the next."""
+        return Snapshot(self.root, numbers[-1], "", {}) if (numbers := self.numbers()) else None
+
     def at(self, number: int) -> Snapshot:
         name = self.name_of(number)
         if (document := files.read_document(self.root, name)) is None:
             raise DamagedResultError(name)
         return Snapshot(self.root, number, **document)
 
-    def publish(self, contents: Mapping[str, bytes], *, after: Snapshot | None) -> bool:
-        """False if another writer got in after `after`: read the latest, and try again from that."""
+    def publish(self, contents: Mapping[str, bytes], *, after: Snapshot | None) -> int | None:
+        """Returns its number; or None if another writer got in after `after`, so try again from the latest."""
         if after and files.describe(contents) == after.files:
-            return True
-        stem = self._stem(after.number + 1 if after else 1)
+            return after.number
+        stem = self._stem(number := after.number + 1 if after else 1)
         folder, entries = files.write_attempt(self.root, stem, contents)
         if files.publish(self.root, stem + ".json", {"folder": folder, "files": entries}):
-            return True
+            return number
         self.root.delete(folder)
-        return False
+        return None
 
     def rewrite(self, snapshot: Snapshot, contents: Mapping[str, bytes]) -> None:
         """Only a withdrawal changes a snapshot. It leaves the old folder as an abandoned attempt."""

@@ -1,3 +1,4 @@
+import ctypes
 import os
 import signal
 from functools import partial
@@ -20,6 +21,8 @@ def make_stage():
         action = step.parameters.get("action")
         if action == "crash":
             os.kill(os.getpid(), signal.SIGKILL)
+        if action == "hang":
+            ctypes.PyDLL(None).sleep(60)  # With the GIL held.
         if action:
             raise ScanError("unreadable") if action == "refuse" else KeyError("/secret/path")
         return Result(values={"sum": step.parameters["n"] + sum(result.values["sum"] for result in inputs.values())})
@@ -54,6 +57,14 @@ def test_each_kind_of_failure_stays_with_its_own_unit(client, tmp_path):
     assert "secret" not in ledger.failure(seconds[11])
     # Only a failure that is sure to recur is remembered.
     assert [n for n, step in enumerate(firsts) if Ledger(Store(tmp_path).results).is_due(step)] == [3, 11]
+
+
+def test_a_hung_step_is_ended_and_named(client, tmp_path):
+    steps = [Step(make_stage(), {"n": n, "action": "hang" if n == 2 else None}) for n in range(6)]
+    ledger, driver = Ledger(Store(tmp_path).results, ()), Driver(Workers(client), show_progress=False, time_limit_s=2)
+    driver.run_steps(ledger, lambda: [[[step]] for step in steps], title="test")
+    assert ["hung" in str(ledger.failure(step)) for step in steps] == [n == 2 for n in range(6)]
+    assert sum(map(ledger.is_done, steps)) == 5
 
 
 def test_a_reduction_survives_a_lost_worker(client, tmp_path):

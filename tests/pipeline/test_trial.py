@@ -69,7 +69,7 @@ def test_labels_and_covariates_recompute_no_image(trial):
 
 def test_a_setting_recomputes_its_own_stage_and_is_kept(trial, finished):
     cohort, _, run = trial
-    assert run(settings=SMALL_ATLAS | {"measure": {"circle_diameter_mm": 4}}).n_computed == 3
+    assert run(settings=SMALL_ATLAS | {"measure": {"circle_diameter_mm": 4}}).n_computed == 3 + 3  # And their figures.
     assert (cohort.table("features").prnfl_um < finished[0].table("features").prnfl_um).all()
     assert run().n_computed == 0
     assert cohort.settings.measure.circle_diameter_mm == 4

@@ -18,7 +18,7 @@ TOLERANCE = {"template": 0.02, "atlas": 0.1}
 
 def fingerprint(results, record):
     figures = {name: value for name, value in record.values.items() if isinstance(value, float)}
-    if record.folder:
+    if record.variables:
         for name, array in results.load(record).items():
             figures[name] = float(np.nanmean(np.abs(array.values.astype(float))))
             figures[f"{name} missing"] = float(array.isnull().mean())

@@ -1,4 +1,22 @@
-from cohort_engine.pipeline.visits import change_rows, visit_rows
+import math
+
+from cohort_engine.pipeline import visits
+from cohort_engine.pipeline.visits import MEASURE_PLACES, pack_measures
+
+
+def unpacked(rows):
+    def measures(row):
+        return {name: None if math.isnan(v) else v for name, v in zip(MEASURE_PLACES, row["measures"], strict=True)}
+
+    return [row | measures(row) for row in rows]
+
+
+def visit_rows(scans, order):
+    return unpacked(visits.visit_rows(list(map(pack_measures, scans)), order))
+
+
+def change_rows(rows):
+    return unpacked(visits.change_rows(rows))
 
 
 def scan(scan_id, visit, subject="S", **more):

@@ -235,7 +235,7 @@ def test_forgetting_a_subject_deletes_the_analyses_that_read_it(folder):
     for _ in range(2):
         stats.compare("arm", "age", name="all")
     stats.compare("arm", "age", name="rest", where="subject != 'S000'")
-    assert forget_subject(Store(folder), "S000") == ["all"]
+    assert forget_subject(Store(folder), "S000".__eq__, ()) == ["all"]
     assert [folder / one.folder for one in analysis_folders(Store(folder))] == list(folder.glob("analyses/results/*"))
     assert stats.list()["analysis"].to_pylist() == ["rest"]
 

@@ -58,7 +58,9 @@ def test_a_volume_comes_back_whole_and_is_plain_zarr(store, shape):
     assert store.results.find("stage", KEY) == record
     for chunked in (False, True):
         xr.testing.assert_identical(store.results.load(record, chunked=chunked), dataset(shape=shape))
-    xr.testing.assert_identical(xr.open_zarr(store.root.zarr(record.folder), consolidated=False, chunks=None), dataset(shape=shape))
+    xr.testing.assert_identical(
+        xr.open_zarr(store.root.zarr(record.folder), consolidated=False, chunks=None), dataset(shape=shape)
+    )
 
 
 def test_small_arrays_are_one_zipped_zarr_group(store, tmp_path):

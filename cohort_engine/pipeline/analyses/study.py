@@ -303,7 +303,9 @@ class Study:
 
 
 def _condition(column: pd.Series) -> pd.Series:
-    """Circles that differ by rounding are the same circle."""
+    """Circles that differ by rounding are the same circle, and a reviewer's points make no other method."""
+    if column.name == "segmentation_source":
+        column = column.astype("str").str.removesuffix(REVIEWED)
     return as_labels(column.round(2) if column.dtype.kind == "f" else column)
 
 

@@ -6,24 +6,20 @@ from cohort_engine.engine.driver import Driver
 from cohort_engine.engine.ledger import Ledger
 from cohort_engine.engine.steps import Step, Stored
 from cohort_engine.engine.worker import rebuild
+from cohort_engine.pipeline.plan import ALL_STAGES
 from cohort_engine.pipeline.registry import Registry, load_registry
-from cohort_engine.pipeline.stages import atlas, bmo, fshape, ingest, measure, report, segment, shapes, template
+from cohort_engine.pipeline.stages import ingest, template
 from cohort_engine.pipeline.tables import open_ledger, publish_tables
 from cohort_engine.pipeline.upkeep.verify import Damage, held_results, note_damage, noted_damage, spoilt_files
 from cohort_engine.schema.errors import DamagedResultError
 from cohort_engine.store import Record, Store
 from cohort_engine.store.results import record_name
 
-_IN_ORDER = (
-    *(ingest.STAGE, segment.STAGE, bmo.STAGE, measure.STAGE, shapes.MODEL_STAGE, shapes.STAGE),
-    *(fshape.STAGE, template.STAGE, atlas.STAGE, report.STAGE),
-)
 
-
-def repair(store: Store, driver: Driver) -> None:
-    """What cannot be rebuilt stays noted, and stays an error to read."""
+def repair(store: Store, driver: Driver) -> int:
+    """Returns how many files could not be rebuilt. They stay noted, and stay an error to read."""
     if not (noted := noted_damage(store)):
-        return
+        return 0
     results, registry = store.results, load_registry(store)
     held, keys = held_results(store), {damage.key for damage in noted}
     stage_of = {one.key: one.stage for one in held}
@@ -32,7 +28,7 @@ def repair(store: Store, driver: Driver) -> None:
         if record := _mend_record(store, one.stage, one.key, Record.parse(one.text) if one.text else None):
             records[one.key] = record
 
-    for stage in _IN_ORDER:
+    for stage in ALL_STAGES:
         due = []
         for record in (one for one in records.values() if one.stage == stage.name and spoilt_files(results, one)):
             inputs = {name: Stored(stage_of.get(key, ""), key) for name, key in record.provenance["inputs"].items()}
@@ -55,7 +51,8 @@ def repair(store: Store, driver: Driver) -> None:
         ledger = Ledger(results, ())
     ledger.assume(found for record in records.values() if (found := results.find(record.stage, record.key)))
     publish_tables(store, ledger, afresh=True)
-    note_damage(store, _remaining(store, noted))
+    note_damage(store, remaining := _remaining(store, noted))
+    return len(remaining)
 
 
 def _mend_record(store: Store, stage: str, key: str, indexed: Record | None) -> Record | None:

@@ -7,22 +7,23 @@ import pyarrow.compute as pc
 
 from cohort_engine.engine.ledger import Entry
 from cohort_engine.pipeline.analyses import forget_subject
-from cohort_engine.pipeline.reading import SETTINGS
+from cohort_engine.pipeline.reading import MODEL_STATES, SETTINGS
 from cohort_engine.pipeline.registry import (
     MODEL_STAGES,
     REGISTRY_FILE,
     WITHDRAWN,
-    Registry,
     load_registry,
+    read_registry,
     subject_digest,
     update_registry,
 )
-from cohort_engine.pipeline.tables import open_ledger, publish_tables
+from cohort_engine.pipeline.tables import SETBACKS, open_ledger, publish_tables
 from cohort_engine.pipeline.upkeep.collect import collect, standing_snapshots
 from cohort_engine.schema.errors import UsageError, suggest
 from cohort_engine.store import Record, Snapshot, Store
 from cohort_engine.store.parquet import SUFFIX, encode_table, tables_in
 
+_LINKS = ("same_pixels_as", "paired_scan_id", "raster_scan_id", "baseline_scan_id")
 _MODEL_NAMES = {"shape_model": "shape models", "template": "atlas"}
 
 
@@ -52,11 +53,11 @@ def withdraw(store: Store, subject: str) -> Withdrawal:
     registry, digest = load_registry(store), subject_digest(subject)
     traces = _Traces(digest, frozenset(registry.scans_of(digest)))
     locked = {
-        lock: Registry.model_validate_json(store.registry.at(store.locks.snapshots(lock)["registry"]).read(REGISTRY_FILE))
+        lock: read_registry(store, store.registry.at(store.locks.snapshots(lock)["registry"]))
         for lock in store.locks.names()
     }
     locks = [lock for lock, old in locked.items() if old.scans_of(digest) or traces.scan_ids & old.scans.keys()]
-    if not (traces.scan_ids or locks or digest in registry.withdrawn or registry.has_clinical_rows(digest)):
+    if not (traces.scan_ids or locks or digest in registry.withdrawn or registry.clinical_keys_of(digest)):
         known = {entry.fields["subject"] for entry in registry.scans.values()}
         advice = suggest(subject, known) if 0 < len(known) < 20 else "The `scans` table lists them."
         raise UsageError(f"There is no subject {subject!r}. {advice}")
@@ -76,7 +77,7 @@ def withdraw(store: Store, subject: str) -> Withdrawal:
 
 
 def _scrub_registry(store: Store, snapshot: Snapshot, traces: _Traces) -> None:
-    registry = Registry.model_validate_json(snapshot.read(REGISTRY_FILE))
+    registry = read_registry(store, snapshot)
     registry.withdraw(traces.subject, traces.scan_ids)
     store.registry.rewrite(snapshot, {REGISTRY_FILE: registry.model_dump_json().encode()})
 
@@ -100,7 +101,7 @@ def _scrub_tables(store: Store, snapshot: Snapshot, traces: _Traces) -> set[str]
                 models.add(f"{_MODEL_NAMES[stage]} {model.short_key}")
     tables["results"] = _with_column(tables["results"], "record", texts)
     contents = {name + SUFFIX: encode_table(table) for name, table in tables.items()}
-    kept = {name: snapshot.read(name) for name in (SETTINGS, "setbacks.json") if name in snapshot.files}
+    kept = {name: snapshot.read(name) for name in (SETTINGS, MODEL_STATES, SETBACKS) if name in snapshot.files}
     store.tables.rewrite(snapshot, contents | kept)
     return models
 
@@ -115,7 +116,7 @@ def _without(table: pa.Table, gone: frozenset[str], traces: _Traces) -> pa.Table
             return isinstance(cell, str) and any(mention in cell for mention in mentions)
         return traces.is_subject(cell) if column in ("old", "new") else cell in gone
 
-    for column in ("same_pixels_as", "paired_scan_id", "raster_scan_id", "baseline_scan_id", "reason", "flags", "old", "new"):
+    for column in (*_LINKS, "reason", "flags", "old", "new"):
         if column in table.column_names and table[column].type == pa.string():
             cells = [WITHDRAWN if is_theirs(column, cell) else cell for cell in table[column].to_pylist()]
             table = _with_column(table, column, cells)
