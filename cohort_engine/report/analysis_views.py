@@ -19,7 +19,6 @@ _TITLES = {
     "performance": "Performance",
     "repeatability": "Repeatability",
     "components": "Principal components",
-    "analysis_exclusions": "Rows counted and left out",
 }
 _HEADINGS = {
     "group_name": "group",
@@ -44,7 +43,7 @@ _CAPTIONS = {
     "components": "The principal components of the eyes' differences from the template.",
     "importance": "How much each measure contributes to the severity score.",
     "roc": "Sensitivity against specificity, from scores of subjects that the model never saw.",
-    "confusion": "How many rows of each reference class or grade were given each other one.",
+    "confusion": "Counts of rows, by the reference class or grade (down) and the one that was given (across).",
     "scatter": "Each pair of columns that was correlated.",
 }
 
@@ -63,12 +62,13 @@ def analysis_view(
     """`figures` gives each figure's address on the page."""
     notes, _, printed = without_paths(about["summary"]).partition("\n\n")
     shown = [table for name in _TITLES if name in tables and (table := _shown(name, tables[name]()))]
+    outcomes = tables["analysis_exclusions"]().groupby("outcome")["n_rows"].sum().drop("included", errors="ignore")
+    left_out = "; ".join(f"{outcome}, {n_rows:,}" for outcome, n_rows in outcomes.items())
     return {
-        "kind": about["kind"],
         "made_at": about["made_at"],
-        "notes": notes.splitlines(),
+        "notes": notes.splitlines() + [f"Rows left out: {left_out}."] * bool(left_out),
         "printed": printed,
-        "is_on_atlas": not about["settings"].get("columns") and about["kind"] in ("compare", "normative"),
+        "is_summary_needed": not shown or about["kind"] == "normative",  # Its results are by scan or by vertex.
         "tables": shown,
         "figures": [(address, _CAPTIONS.get(name, name)) for name, address in figures.items()],
     }

@@ -25,7 +25,7 @@ _STYLE: dict[Any, Any] = {
     "axes.titlesize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "legend.frameon": False,
+    "legend.edgecolor": "none",
     # Okabe and Ito's colours, which stay apart under colour blindness.
     "axes.prop_cycle": mpl.rcsetup.cycler(
         color=["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#b5a900"]
