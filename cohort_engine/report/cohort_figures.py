@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
 from cohort_engine.report.measures import describe
-from cohort_engine.report.style import panels, styled
+from cohort_engine.report.style import COLOURS, panels, styled
 
 MOST_EYES_DRAWN = 150
 MOST_VISITS = 16  # More are days, not a schedule.
@@ -26,7 +26,7 @@ def draw_distributions(rows: pd.DataFrame, columns: Sequence[str]) -> Figure:
     for ax, column in zip(axes, columns, strict=False):
         for place, group in enumerate(groups):
             own = rows[(rows["group_name"] == group) & rows[column].notna()]
-            values, colour = own[column].to_numpy(float), f"C{place}"
+            values, colour = own[column].to_numpy(float), COLOURS[place]
             across = place + (np.arange(len(own)) * 0.618 + 0.5) % 1 * 0.5 - 0.25
             size, alpha = (5, 0.9) if len(own) < 50 else (3, 0.5) if len(own) < 500 else (1.5, 0.3)
             for verdict, face in (("pass", colour), ("review", "none")):
@@ -58,12 +58,12 @@ def draw_changes(rows: pd.DataFrame, columns: Sequence[str]) -> Figure:
             eyes = drawn[(drawn["group_name"] == group) & drawn[column].notna()]
             lines = np.split(eyes[["x", column]].to_numpy(float), np.flatnonzero(np.diff(eyes["eye_number"])) + 1)
             ax.add_collection(
-                LineCollection(lines, color=f"C{place}", linewidth=0.6, alpha=0.4 if len(lines) < 20 else 0.15)
+                LineCollection(lines, color=COLOURS[place], linewidth=0.6, alpha=0.4 if len(lines) < 20 else 0.15)
             )
             if has_schedule:
                 means = mean_changes(rows[rows["group_name"] == group], column, "x")
                 x = means.index + 0.04 * (place - (len(groups) - 1) / 2)
-                ax.errorbar(x, means["mean"], means["reach"], fmt="o-", color=f"C{place}", capsize=2, markersize=4)
+                ax.errorbar(x, means["mean"], means["reach"], fmt="o-", color=COLOURS[place], capsize=2, markersize=4)
         ax.autoscale_view()
         ax.set(title=describe(column).name, ylabel=f"Change ({describe(column).unit or column})")
         if has_schedule:
@@ -71,7 +71,7 @@ def draw_changes(rows: pd.DataFrame, columns: Sequence[str]) -> Figure:
         else:
             ax.set(xlabel="Days since baseline")
     if len(groups) > 1:
-        keys = [Line2D([], [], color=f"C{place}", marker="o") for place in range(len(groups))]
+        keys = [Line2D([], [], color=COLOURS[place], marker="o") for place in range(len(groups))]
         figure.legend(keys, list(map(shorten, groups)), loc="outside lower center", ncols=min(len(groups), 6))
     return figure
 

@@ -13,14 +13,14 @@ from matplotlib.ticker import MaxNLocator
 
 from cohort_engine.measure.membrane import LANDMARK_DISTANCES_MM
 from cohort_engine.report.statistics import Map, draw_on_template
-from cohort_engine.report.style import DPI, Picture, compass, styled
+from cohort_engine.report.style import COLOURS, DPI, Picture, compass, styled
 
 if TYPE_CHECKING:
     from cohort_engine.fshape import FShape
     from cohort_engine.measure import ShapeModel
 
 _MODES_SHOWN = 3
-_SPREADS = {-2: ("−2 SD", "C0"), 0: ("Mean", "black"), 2: ("+2 SD", "C1")}
+_SPREADS = {-2: ("−2 SD", COLOURS[0]), 0: ("Mean", "black"), 2: ("+2 SD", COLOURS[1])}
 
 
 @styled
@@ -92,7 +92,7 @@ def draw_atlas(template: "FShape", rounds: Sequence[Mapping[str, float]], matche
     else:
         fit.set(xticks=[], yticks=[])
         fit.text(0.5, 0.5, "This template did not keep its history.", ha="center", transform=fit.transAxes)
-    for converged, label, colour in ((True, "Converged", "C0"), (False, "Not converged", "C1")):
+    for converged, label, colour in ((True, "Converged", COLOURS[0]), (False, "Not converged", COLOURS[1])):
         own = matches[matches["converged"] == converged]
         style = {"color": colour, "markersize": 5 if len(matches) < 200 else 2, "alpha": 0.6}
         errors.plot(own["surface_error_um"], own["thickness_error_um"], "o", label=f"{label}: {len(own):,}", **style)

@@ -17,6 +17,8 @@ Drawn = TypeVar("Drawn")
 
 MOST_PANELS = 24
 DPI = 110
+# After Okabe and Ito, so that they stay apart under colour blindness.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#b5a900", "#999999")
 _DRAWING = threading.RLock()  # Matplotlib has one set of parameters for all threads.
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
@@ -26,10 +28,7 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.edgecolor": "none",
-    # Okabe and Ito's colours, which stay apart under colour blindness.
-    "axes.prop_cycle": mpl.rcsetup.cycler(
-        color=["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#b5a900"]
-    ),
+    "axes.prop_cycle": mpl.rcsetup.cycler(color=COLOURS),
 }
 
 

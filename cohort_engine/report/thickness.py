@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from cohort_engine.report.style import DPI, Picture, compass, heading, place_axes, styled
+from cohort_engine.report.style import COLOURS, DPI, Picture, compass, heading, place_axes, styled
 from cohort_engine.schema.disc import LAYERS
 
 _NAMES = {"rnfl": "RNFL", "trt": "Total retina", "choroid": "Choroid"}
@@ -80,7 +80,7 @@ def draw_profiles(profiles: Mapping[str, NDArray]) -> Figure:
     axes = place_axes(figure, 0.65, 0.12, 8.7, 2.08)
     top = max(1.08 * max(np.nanmax(profile) for profile in profiles.values()), 100)
     for place, (layer, profile) in enumerate(profiles.items()):
-        (line,) = axes.plot(profile, color=f"C{list(LAYERS).index(layer)}", linewidth=2 if layer == "rnfl" else 1.2)
+        (line,) = axes.plot(profile, color=COLOURS[list(LAYERS).index(layer)], linewidth=2 if layer == "rnfl" else 1.2)
         figure.text(0.91, 0.85 - 0.1 * place, _NAMES[layer], color=line.get_color())
     axes.set(xlim=(0, 360), ylim=(0, top))
     axes.set_xticks(range(0, 361, 90), ["T 0°", "S 90°", "N 180°", "I 270°", "T 360°"])
