@@ -49,7 +49,7 @@ def _listed(items: Iterable[Any]) -> str:
 
 
 def _counted(column: pd.Series) -> str:
-    return _listed(f"{name}: {number:,}" for name, number in column.fillna("unknown").value_counts().items())
+    return _listed(f"{name} ({number:,})" for name, number in column.fillna("unknown").value_counts().items())
 
 
 def _version(ran: WhatRan, stage: str) -> str:
@@ -65,7 +65,7 @@ def _scans(ran: WhatRan) -> Iterator[str]:
         f"from {eyes} of {count(done['subject'].nunique(), 'subject')}."
     )
     if len(done):
-        yield f"By pattern they were {_counted(done['pattern'])}; by device, {_counted(done['device'])}."
+        yield f"The scan patterns were {_counted(done['pattern'])}, and the devices {_counted(done['device'])}."
 
 
 def _surfaces(ran: WhatRan) -> Iterator[str]:
@@ -79,13 +79,13 @@ def _surfaces(ran: WhatRan) -> Iterator[str]:
             f"stiffness {settings['stiffness']:g}, speckle reduction {settings['speckle_reduction']:g})."
         )
     if len(supplied):
-        yield f"The surfaces of {count(len(supplied), 'scan')} were supplied with them ({_counted(supplied)})."
+        yield f"The surfaces of {count(len(supplied), 'scan')} were supplied, by {_counted(supplied)}."
     if recovered := int((ran.scans["ilm_recovered_fraction"] > 0).sum()):
         yield f"In {count(recovered, 'scan')} the window cut off part of the ILM, which was interpolated."
     if "bmo" in ran.stages and ran.scans["bmo_source"].notna().any():
         yield (
             f"Bruch's membrane opening (BMO) was sought in each scan ({_version(ran, 'bmo')}); "
-            f"its sources were {_counted(ran.scans['bmo_source'].dropna())}."
+            f"it came from {_counted(ran.scans['bmo_source'].dropna())}."
         )
 
 

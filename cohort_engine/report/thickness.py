@@ -9,6 +9,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from cohort_engine.measure.thickness import MAP_AXIS_MM
 from cohort_engine.report.style import COLOURS, DPI, Picture, compass, heading, place_axes, styled
 from cohort_engine.schema.disc import LAYERS
 
@@ -19,7 +20,8 @@ _SCALES_UM = {
     "trt": (0, 250, 300, 400, 700, 1600),
     "choroid": (0, 100, 200, 300, 400, 500),
 }
-_REACH_MM = 3.0
+_REACH_MM = float(MAP_AXIS_MM[-1])
+COARSE_SHAPE = len(LAYERS), len(MAP_AXIS_MM[::2]), len(MAP_AXIS_MM[::2])
 _WIDTH, _SIDE, _TITLE = 10.4, 2.7, 0.28  # Inches.
 
 

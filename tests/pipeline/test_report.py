@@ -208,6 +208,26 @@ def test_a_store_with_nothing_measured_has_a_report_too(tmp_path, no_cluster):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "cells", "expected"),
+    [
+        ({"measure": {"correct_magnification": True}}, {}, "No eye has thickness maps"),
+        ({"masked": ["visit", "days", "device", "prnfl_um"]}, {}, "Simulated data"),
+        ({"masked": []}, {}, ARMS[1].lower()),
+        ({}, {"days": None}, "The visits have no order"),
+        ({}, {"days": None, "visit": None, "group": None, "site": None}, "Measures at baseline"),
+        ({}, {"use": "no"}, "10 Skipped"),
+        ({}, {"ARM": lambda row: row["group"]}, "Grouping by “group” is withheld"),
+    ],
+)
+def test_unusual_trials_have_reports(reported, cohort, tmp_path, client, settings, cells, expected):
+    rows = [row | {name: cell(row) if callable(cell) else cell for name, cell in cells.items()} for row in reported[1]]
+    manifest = write_manifest(tmp_path, rows)
+    cohort.run(manifest=manifest, settings=SMALL_ATLAS | settings, until="measure", client=client, progress=False)
+    assert expected in text_of(cohort.report(client=client, progress=False)) and "10 scans" in cohort._repr_html_()
+
+
+@pytest.mark.slow
 def test_the_command_prints_the_first_page(cohort, tmp_path):
     done = cli("report", cohort.path, "--unmask", "--output", tmp_path / "out")
     assert done.returncode == 0 and ARMS[0] in text_of(done.stdout.strip())

@@ -19,7 +19,7 @@ from cohort_engine.pipeline.stages.fshape import from_dataset
 from cohort_engine.report.cohort_figures import draw_changes, draw_distributions, shorten
 from cohort_engine.report.measures import HEADLINES
 from cohort_engine.report.model_figures import draw_atlas, draw_shape_modes
-from cohort_engine.report.thickness import MapRow, coarse, draw_maps, thickness_maps
+from cohort_engine.report.thickness import COARSE_SHAPE, MapRow, coarse, draw_maps, thickness_maps
 
 MOST_MAPS = 1000  # In one mean. Its standard error is then 3% of the spread among eyes.
 _MOST_DISTRIBUTIONS, _MOST_CHANGES = 8, 6
@@ -58,7 +58,8 @@ def changes(trial: Trial, columns: Sequence[str], by: str | None) -> Drawing:
 
 def mean_maps(trial: Trial, records: Records, by: str | None, visit: str | None = None) -> Drawing:
     rows = trial.at_visit([], by, visit)
-    rows = rows[rows["pattern"].isin(["cube", "radial"])]
+    without_maps = [scan_id for scan_id, drawn in records.figures.items() if report.COARSE_MAPS not in drawn.files]
+    rows = rows[rows["pattern"].isin(["cube", "radial"]) & ~rows["scan_id"].isin(without_maps)]
     # A sample by digest hardly changes as scans are added, and owes nothing to their order.
     ordered = rows.sort_values("scan_id", key=lambda ids: ids.map(lambda one: hashlib.sha256(one.encode()).hexdigest()))
     sample = ordered.groupby("group_name").head(MOST_MAPS)
@@ -155,7 +156,7 @@ def _coarse_maps(records: Records, scan_ids: list[str]) -> Iterator[NDArray]:
 
 def _mean(maps: Iterator[NDArray]) -> tuple[NDArray, int]:
     """NaN unless most of the eyes were measured, since a few would not stand for the rest."""
-    total, seen, n_maps = np.zeros((3, 1, 1)), np.zeros((3, 1, 1)), 0
+    total, seen, n_maps = np.zeros(COARSE_SHAPE), np.zeros(COARSE_SHAPE), 0
     for one in maps:
         measured = np.isfinite(one)
         total, seen, n_maps = total + np.where(measured, one, 0), seen + measured, n_maps + 1
