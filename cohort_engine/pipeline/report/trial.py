@@ -100,7 +100,8 @@ class Trial:
     def _wanted_groupings(self) -> list[str]:
         named = [name for name in self._every_column.columns if name.casefold() == "group"]
         wanted = dict.fromkeys([*self.masked_columns, *named])
-        return [name for name in wanted if 2 <= self._every_column[name].nunique() <= MOST_GROUPS]
+        carried = (name for name in wanted if name in self._table("visits").column_names)  # None are, if it is empty.
+        return [name for name in carried if 2 <= self._every_column[name].nunique() <= MOST_GROUPS]
 
     @cached_property
     def scans(self) -> pd.DataFrame:
