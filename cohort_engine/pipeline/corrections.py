@@ -4,6 +4,7 @@ import getpass
 import secrets
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from cohort_engine.engine.ledger import Ledger
-from cohort_engine.engine.steps import Step
+from cohort_engine.engine.steps import Result, Step
 from cohort_engine.engine.worker import run_unit
 from cohort_engine.pipeline.corrections_file import explain, read_corrections, write_corrections
 from cohort_engine.pipeline.corrections_state import Row, correction_rows, frame_of
@@ -112,7 +113,7 @@ class Corrections:
             raise UsageError(f"The scan {scan_id!r} has no correction{which} to undo. See the `corrections` table.")
         undo = _new(plan, scan_id, "undo", reason, by, frame=wanted[-1].frame, undoes=wanted[-1].id)
         self._recompute(plan, [undo])
-        return self._keep(undo)
+        return self._keep(plan, undo)
 
     def case(self, scan_id: str) -> Case:
         plan = self._plan_subject(scan_id)
@@ -135,10 +136,22 @@ class Corrections:
         publish_tables(self.store, open_ledger(self.store, remember_setbacks=True))
 
     def catch_up(self) -> None:
-        """Publish if the tables lack a correction, as they do after a crash, or are from before there were any."""
+        """Publish if the tables lack a correction, as they do after a crash."""
         tables = Reader(self.store).tables
-        if "corrections" not in tables or len(tables["corrections"]()) != len(self._registry().corrections):
+        if "corrections" not in tables:
+            raise UsageError("An earlier version made these tables. Bring them up to date: cohort-engine run STORE")
+        if len(tables["corrections"]()) != len(self._registry().corrections):
             self.publish()
+
+    def rehearse(self, scan_id: str) -> None:
+        """Solve a scan and keep nothing, so that the first real correction finds the compiled kernels loaded."""
+        plan = self._plan_subject(scan_id)
+        scan = plan.scans[scan_id]
+        for step in (scan.steps[stage] for stage in SCAN_STAGES[1:] if plan.values(scan, stage) is not None):
+            records = {name: record for name, source in step.inputs.items() if (record := plan.ledger.record(source))}
+            inputs = {name: Result(self.store.results.load(record), record.values) for name, record in records.items()}
+            assert step.stage.compute
+            step.stage.compute(step, inputs)
 
     def export(self, file: str | Path) -> Path:
         """Write every correction, undone ones too, into a new JSON file."""
@@ -164,6 +177,8 @@ class Corrections:
         for own in by_subject.values() if recompute else ():
             self._recompute(self._plan_subject(own[0].scan_id), own)
         self._append(added)
+        if self._publishes:
+            self.publish()
         return Imported(
             n_added=len(added),
             n_known=len(offered) - len(new),
@@ -189,22 +204,25 @@ class Corrections:
             status, why = after.state(other)
             if status == "failed" and (other.scan_id == scan_id or plan.state(plan.scans[other.scan_id])[0] == "done"):
                 raise UsageError(f"The points were not kept. {why}")
-        return self._keep(correction)
+        return self._keep(plan, correction)
 
-    def _keep(self, correction: Correction) -> str:
-        self._append([correction])
+    def _keep(self, before: Plan, correction: Correction) -> str:
+        latest, known = self._append([correction]), {each.id for each in before.registry.corrections}
+        since = [each for each in latest.corrections if each.scan_id in before.scans and each.id not in known]
+        if len(since) > 1:  # Another reviewer got in first, and the two together have not been solved.
+            self._recompute(before, since)
+        if self._publishes:
+            self.publish()
         return correction.id
 
-    def _append(self, corrections: Sequence[Correction]) -> None:
+    def _append(self, corrections: Sequence[Correction]) -> Registry:
         def append(latest: Registry) -> None:
             if gone := next((each.scan_id for each in corrections if each.scan_id not in latest.scans), None):
                 raise UsageError(f"The scan {gone!r} has been withdrawn, so nothing was kept.")
             known = {each.id for each in latest.corrections}
             latest.corrections += [each for each in corrections if each.id not in known]
 
-        update_registry(self.store, append)
-        if self._publishes:
-            self.publish()
+        return update_registry(self.store, append)
 
     def _registry(self) -> Registry:
         snapshot, cached = self.store.registry.latest(), self._cached
@@ -237,6 +255,13 @@ class Corrections:
             plan.ledger.note(run_unit(self.store.results, steps))
 
 
+def reviewer_name(given: str | None) -> str:
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        if name := (getpass.getuser() if given is None else given).strip():
+            return name
+    raise UsageError("A correction must say who made it. Give a name: --reviewer NAME, or `by` in Python.")
+
+
 def _due(plan: Plan, waiting: Collection[str]) -> list[Step]:
     """Those that can be computed now, in dependency order."""
     steps = (scan.steps[stage] for stage in _QUICK_STAGES for scan in plan.scans.values() if stage in scan.steps)
@@ -250,8 +275,10 @@ def _due(plan: Plan, waiting: Collection[str]) -> list[Step]:
 def _check_possible(plan: Plan, scan: PlannedScan, kind: Kind, seen: str | None) -> None:
     row, name = plan.row(scan), repr(scan.scan_id)
     needed = "ingest" if kind in ("bmo", "surface") else "measure"
+    if row["status"] == "pending":
+        raise UsageError(f"The scan {name} is {row['reason']}. Run first.")
     if scan.skipped or plan.values(scan, needed) is None:
-        raise UsageError(f"The scan {name} is {row['status']}, so there is nothing to review: {row['reason']}")
+        raise UsageError(f"The scan {name} has no results to review. Its status is {row['status']}: {row['reason']}")
     if seen not in (None, scan.steps["bmo"].key):
         raise UsageError(f"The scan {name} has been recomputed since you opened it. Look at it again.")
     if kind in ("accept", "choose") and row["qc_automatic"] == "fail":
@@ -274,7 +301,7 @@ def _check_possible(plan: Plan, scan: PlannedScan, kind: Kind, seen: str | None)
 def _new(plan: Plan, scan_id: str, kind: Kind, reason: str | None, by: str | None, **what: Any) -> Correction:
     # The latest wins, so a clock that runs behind another reviewer's must not date this one before theirs.
     at = max([datetime.now(UTC), *(each.at + timedelta(milliseconds=1) for each in plan.registry.corrections)])
-    who = getpass.getuser() if by is None else by
+    who = reviewer_name(by)
     try:
         return Correction(
             id=secrets.token_hex(8), scan_id=scan_id, kind=kind, by=who, at=at, reason=reason or None, **what

@@ -1,6 +1,7 @@
 """Corrections as a JSON file, to carry between stores."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
@@ -28,12 +29,17 @@ def read_corrections(file: Path) -> list[Correction]:
     try:
         if file.stat().st_size > _LARGEST_BYTES:
             raise UsageError(f"{file} is over the limit of {_LARGEST_BYTES >> 20} MiB for a file of corrections.")
-        return _Document.model_validate_json(file.read_text(encoding="utf-8-sig")).corrections
+        found = _Document.model_validate_json(file.read_text(encoding="utf-8-sig")).corrections
     except OSError as error:
         raise UsageError(f"Cannot read {file}: {error.strerror}. Name a file from `corrections export`.") from None
     except (ValidationError, UnicodeError) as error:
         cause = explain(error) if isinstance(error, ValidationError) else "It is not UTF-8 text."
         raise UsageError(f"{file} is not a file of corrections. {cause} Export it again.") from None
+    # The latest correction wins, so one from the future would outrank all that are yet to be made.
+    tomorrow = datetime.now(UTC) + timedelta(days=1)
+    if early := next((each for each in found if each.at > tomorrow), None):
+        raise UsageError(f"The correction {early.id} is dated {early.at:%Y-%m-%d}. Check both computers' clocks.")
+    return found
 
 
 def explain(error: ValidationError) -> str:

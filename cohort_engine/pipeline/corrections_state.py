@@ -103,7 +103,7 @@ class Review:
         if correction.id in self._undone:
             return state(UNDONE)
         if scan["status"] == "skipped" or self._frame is None:
-            return state(NOT_APPLIED, f"the scan is {scan['status']}")
+            return state(NOT_APPLIED, f"the scan's status is {scan['status']}")
         if why_not := self._why_not_applied(correction):
             return state(NOT_APPLIED, why_not)
         if correction.id not in self._in_force or (correction is self.choice and is_outchosen):

@@ -1,18 +1,18 @@
 """One reviewer's sitting: what the page asks for, answered from a `Cohort`. Its methods run on several threads."""
 
-import getpass
 import threading
 from collections import OrderedDict
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from cohort_engine.cohort import Cohort
-from cohort_engine.pipeline.corrections import Case
+from cohort_engine.pipeline.corrections import Case, reviewer_name
 from cohort_engine.review import queue, sheet
 from cohort_engine.review.publisher import Publisher
 from cohort_engine.schema.corrections import Point
-from cohort_engine.schema.errors import UsageError
+from cohort_engine.schema.errors import CohortError, UsageError
 from cohort_engine.schema.variables import join_datasets
 
 if TYPE_CHECKING:
@@ -38,17 +38,20 @@ class Order(BaseModel):
 
 class Desk:
     def __init__(self, cohort: Cohort, reviewer: str | None) -> None:
-        self.cohort, self.reviewer = cohort, (reviewer or getpass.getuser()).strip()
+        self.cohort, self.reviewer = cohort, reviewer_name(reviewer)
         self.corrections = cohort.corrections.deferred()
         self.corrections.catch_up()
         self.publisher = Publisher(cohort)
         self._fresher: dict[str, tuple[int, dict[str, Any]]] = {}  # With the change that the tables must reach.
         self._loaded: OrderedDict[str, xr.Dataset] = OrderedDict()
         self._loading, self._correcting = threading.Lock(), threading.Lock()
+        self.rehearsal = threading.Thread(target=self._rehearse, name="rehearsal")
+        self.rehearsal.start()
 
     def close(self) -> None:
         with self._correcting:
             self.publisher.close()
+        self.rehearsal.join()
 
     def tables(self) -> dict[str, Any]:
         return {"is_behind": self.publisher.is_behind, "problem": self.publisher.problem}
@@ -87,6 +90,12 @@ class Desk:
             change, case = self.publisher.request(), self.corrections.case(order.scan_id)
             self._fresher |= {row["scan_id"]: (change, _shown(row)) for row in case.siblings if row.get("qc")}
         return _standing(case) | {"correction_id": made}
+
+    def _rehearse(self) -> None:
+        with suppress(CohortError):  # The reviewer is told on reaching that scan.
+            sql = "select scan_id from features order by pattern != 'cube', qc = 'fail' limit 1"
+            for scan_id in self.cohort.query_arrow(sql)[0].to_pylist():
+                self.corrections.rehearse(scan_id)
 
     def _carry_out(self, order: Order) -> str:
         corrections, scan_id, reason = self.corrections, order.scan_id, order.reason

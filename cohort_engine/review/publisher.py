@@ -8,8 +8,6 @@ import sys
 import threading
 import time
 
-import psutil
-
 from cohort_engine.cohort import Cohort
 from cohort_engine.schema.errors import CohortError
 
@@ -66,7 +64,6 @@ class Publisher:
 
 
 if __name__ == "__main__":
-    psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 19))
     try:
         Cohort.open(sys.argv[1]).corrections.publish()
     except CohortError as error:

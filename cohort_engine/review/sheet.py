@@ -29,7 +29,7 @@ def describe(dataset: xr.Dataset, circle_mm: float | None) -> dict[str, Any]:
         "row_um": scan.row_um,
         "ascan_um": (lengths_um / (n_ascans - 1)).tolist(),
         "first_bscan": on_disc[len(on_disc) // 2] if on_disc else n_bscans // 2,
-        "greys": np.percentile(scan.image[:: -(-n_bscans // 16), ::2, ::4], [10, 99.9]).tolist(),
+        "greys": np.percentile(scan.image[:: -(-n_bscans // 16), ::2, ::4], [10, 99.99]).tolist(),
         "paths": paths.round(4).tolist(),
         "sides": [_sides(scan, path) for path in paths],
         "surfaces": {name: _packed((um / scan.row_um - 0.5).astype("<f4")) for name, um in scan.surfaces.items()},

@@ -1,4 +1,4 @@
-// Asks for a reason. While nothing is typed, a digit picks one of the usual ones.
+// Asks for a reason. A lone digit stands for one of the usual ones.
 
 import { byId, make } from "./dom.js";
 
@@ -15,16 +15,14 @@ export function askReason(title, usual = []) {
     const buttons = usual.map((reason, place) => make("button", { type: "button", onclick: () => finish(reason) }, make("kbd", {}, place + 1), ` ${reason}`));
     byId("ask-usual").replaceChildren(...buttons);
     text.value = "";
+    text.placeholder = usual.length ? "A number, or your own words" : "";
     text.onkeydown = (event) => {
-      if (event.repeat && text.value.length < 1) event.preventDefault();
-      if (text.value || !usual[event.key - 1]) return;
-      event.preventDefault();
-      event.stopPropagation();
-      finish(usual[event.key - 1]);
+      if (event.repeat && !text.value) event.preventDefault(); // The key that opened this is still down.
     };
+    text.oninput = () => buttons.forEach((button, place) => (button.ariaPressed = text.value.trim() === String(place + 1)));
     dialog.querySelector("form").onsubmit = (event) => {
       event.preventDefault();
-      if (text.value.trim()) finish(text.value);
+      if (text.value.trim()) finish(usual[text.value - 1] ?? text.value);
     };
     dialog.oncancel = byId("ask-cancel").onclick = () => finish(null);
     dialog.showModal();

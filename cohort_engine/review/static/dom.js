@@ -9,7 +9,8 @@ export function make(tag, properties = {}, ...children) {
 }
 
 export function badge(row) {
-  const word = row.qc === "review" ? "review" : (row.review_verdict === "accepted" && row.qc === "fail" ? "fail" : row.review_verdict ?? row.qc ?? row.status);
+  const isInForce = row.qc === { accepted: "pass", rejected: "fail" }[row.review_verdict];
+  const word = (isInForce && row.review_verdict) || row.qc || row.status;
   const isOutdated = word === "accepted" && row.review_outdated;
   return make("span", { className: `badge ${isOutdated ? "outdated" : word}` }, isOutdated ? "accepted, outdated" : word);
 }
@@ -39,6 +40,8 @@ export function stroke(context, points, colour, width = 1) {
     if (!Number.isNaN(y)) context[isDown ? "lineTo" : "moveTo"](x, y);
     isDown = !Number.isNaN(y);
   }
+  // A dark edge keeps the line visible on the brightest layers.
+  Object.assign(context, { strokeStyle: "#0006", lineWidth: width + 1.5, lineJoin: "round" }).stroke();
   Object.assign(context, { strokeStyle: colour, lineWidth: width }).stroke();
 }
 

@@ -66,7 +66,6 @@ export class Locator {
     if (this.picture) this.drawMap(context);
     else for (const path of scan.paths) trace(path, "#4a5563");
     if (this.viewer.hasOverlays) this.drawOverlays(context, trace);
-    trace(scan.paths[number], "#000a", 3);
     trace(scan.paths[number], "#fff", 1.2);
 
     const side = this.canvas.clientWidth;
@@ -101,7 +100,7 @@ export class Locator {
     for (const { name, colour } of styles) {
       for (const [bscan, ascan] of [...(scan.anchors[name] ?? []), ...(name === draft?.target ? draft.points : [])]) {
         const path = scan.paths[bscan];
-        const along = (clamp(ascan / (scan.shape[2] - 1), 0, 0.9999)) * (path.length - 1);
+        const along = clamp(ascan / (scan.shape[2] - 1), 0, 0.9999) * (path.length - 1);
         const [from, to] = path.slice(Math.floor(along));
         dot(context, ...this.toScreen(from.map((mm, axis) => mm + (to[axis] - mm) * (along % 1))), 2.5, colour, "#fff");
       }

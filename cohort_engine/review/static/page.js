@@ -191,7 +191,7 @@ function showMap(name) {
 async function watchTables() {
   clearTimeout(tablesTimer);
   const { is_behind: isBehind, problem } = await api.getTables().catch(() => ({ problem: "The server has stopped." }));
-  const text = problem ? `Tables not updated: ${problem}` : isBehind ? "Saved; updating tables…" : "Tables up to date";
+  const text = problem ? `Tables not updated: ${problem}` : isBehind ? "Updating tables…" : "Tables up to date";
   Object.assign(byId("tables"), { textContent: text, className: problem ? "warning" : "" });
   if (isBehind) tablesTimer = setTimeout(watchTables, 1000);
 }
@@ -204,6 +204,7 @@ function drawControls() {
     Object.assign(button, { ariaPressed: button.textContent === locator.map, disabled: !shown?.scan.en_face });
   }
   byId("draft").hidden = !draft;
+  byId("reasons").hidden = Boolean(draft);
   byId("bscan").classList.toggle("placing", Boolean(draft));
   if (draft) {
     const aim = draft.isBmo ? "Click both ends of Bruch's membrane" : "Click where the surface should pass";
@@ -212,8 +213,9 @@ function drawControls() {
   }
   if (!shown) return;
   const last = shown.scan.shape[0] - 1;
-  Object.assign(byId("slider"), { max: last, value: viewer.wanted });
-  byId("position").textContent = `B-scan ${shown.number} of 0–${last}`;
+  Object.assign(byId("slider"), { max: last, value: viewer.wanted, disabled: !last });
+  byId("position").textContent = last ? `B-scan ${shown.number} of 0–${last}` : "One B-scan";
+  byId("tools").lastChild.disabled = shown.scan.row.pattern === "circle";
 }
 
 const once = (work) => (event) => event.repeat || alone(() => work(event));

@@ -30,8 +30,10 @@ export class Viewer {
   async open(scan) {
     const isSameImage = scan.image === this.scan?.image;
     const number = isSameImage ? this.wanted : scan.first_bscan;
-    if (!isSameImage) await getBscan(scan, number);
-    if (!isSameImage) Object.assign(this, { zoom: 1, centre: [0.5, 0.5] });
+    if (!isSameImage) {
+      await getBscan(scan, number);
+      Object.assign(this, { zoom: 1, centre: [0.5, 0.5] });
+    }
     this.scan = scan;
     await this.go(number);
   }
@@ -167,7 +169,7 @@ export class Viewer {
     const ascans = scan.shape[2];
     for (const { name, colour } of this.styles) {
       // What is being corrected must not hide the edge that the reviewer is aiming at.
-      context.globalAlpha = this.draft ? (this.draft.target === name ? 0.6 : 0.25) : 0.9;
+      context.globalAlpha = this.draft ? (this.draft.target === name ? 0.75 : 0.35) : 1;
       const rows = scan.surfaces[name]?.subarray(number * ascans, (number + 1) * ascans) ?? [];
       stroke(context, Array.from(rows, (row, ascan) => this.toScreen(ascan, row, frame)), colour, 1.2);
       for (const at of (name === "bmo" && scan.bmo[number]) || []) dot(context, ...this.toScreen(...at, frame), 4.5, colour);
@@ -187,7 +189,7 @@ export class Viewer {
       else label(context, side, x + (isEnd ? 10 - 20 * share : 0), 14);
     });
     const um = [500, 200, 100, 50, 20].find((length) => length * perUm * stretch < 90) ?? 10;
-    const [x, y] = [12, height - 54];
+    const [x, y] = [12, height - 12];
     stroke(context, [[x, y - um * perUm * stretch], [x, y], [x + um * perUm, y]], "#fff", 2);
     label(context, `${um} µm`, x + 6, y - 12, "left");
   }
