@@ -5,12 +5,11 @@ from typing import Annotated, Literal, Self
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from cohort_engine.schema.kinds import Column, Table
-from cohort_engine.schema.layers import SURFACES
+from cohort_engine.schema.layers import MOST_ANCHORS, SURFACES
 
 Kind = Literal["accept", "reject", "choose", "bmo", "surface", "undo"]
 Point = tuple[int, float, float]  # B-scan, A-scan and row. The centre of the first pixel is (0, 0, 0).
 
-MOST_POINTS = 2000
 _Token = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{8,64}$")]
 
 
@@ -38,7 +37,7 @@ class Correction(BaseModel):
     frame: Frame
     seen: _Token | None = None  # The key of the surfaces and BMO that the reviewer had before them.
     surface: str | None = None
-    points: tuple[Point, ...] = Field(default=(), max_length=MOST_POINTS)
+    points: tuple[Point, ...] = Field(default=(), max_length=MOST_ANCHORS)
     shape: tuple[int, int, int] | None = None  # Of the image that the points lie in: B-scans, rows, A-scans.
     undoes: _Token | None = None
 

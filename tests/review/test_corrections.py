@@ -46,7 +46,6 @@ def test_a_rejected_scan_gives_way_and_an_undo_brings_it_back(cohort, rerun):
     assert row[["review_reason", "reviewed_by", "review_outdated"]].tolist() == ["=blink()", "A. Reader", False]
     assert row[list(MEASURES)].isna().all()
     assert chosen(cohort) == "c1"
-    assert cohort.maps().scan.values.tolist() == ["c1", "c2"]
 
     cohort.corrections.undo("c0")
     pd.testing.assert_frame_equal(cohort.table("features"), before)

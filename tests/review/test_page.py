@@ -26,7 +26,7 @@ def test_rejecting_and_correcting_change_the_features_for_good(cohort, rerun, pa
         page.open(server.url)
         assert page.text("#title") == f"{HOSTILE} · OD · baseline · cube"
         assert page.text("#queue li").startswith(HOSTILE)
-        assert page.text("#reviewer") == "Reviewing as <b>R</b>"
+        assert page.find("#reviewer").get_attribute("textContent") == "Reviewing as <b>R</b>"
 
         page.press("r", REASON, Keys.ENTER)
         assert page.text("#scan-id") != "c2"

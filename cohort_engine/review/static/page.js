@@ -269,7 +269,7 @@ styles.forEach(({ name, title, colour }, place) => {
   const swatch = make("span", { className: "swatch" });
   swatch.style.background = colour;
   const onclick = once(() => pickTool(name));
-  byId("tools").append(make("button", { onclick, title: "Place points" }, swatch, `${title} `, make("kbd", {}, toolKey(place).toUpperCase())));
+  byId("tools").append(make("button", { onclick, title: `Place points: ${title}` }, swatch, `${title.split(",")[0]} `, make("kbd", {}, toolKey(place).toUpperCase())));
 });
 for (const [id, key] of Object.entries({ accept: "a", reject: "r", choose: "c", solve: "enter", cancel: "escape" })) {
   // The second click of a double click would fall on the next scan.

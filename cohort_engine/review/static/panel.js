@@ -71,7 +71,7 @@ function siblingItem(row, scan, open) {
     "li",
     { className: "line", title: row.scan_id, onclick: () => open(row.scan_id) },
     make("span", { className: "clip" }, [row.visit, row.pattern, isChosen && "chosen"].filter(Boolean).join(" · ")),
-    row.prnfl_um !== null && make("span", { className: "dim" }, `RNFL ${row.prnfl_um.toFixed(0)} µm`),
+    row.prnfl_um !== null && make("span", { className: "dim" }, `${row.prnfl_um.toFixed(0)} µm`),
     badge(row),
   );
   if (row.scan_id === scan.row.scan_id) item.ariaCurrent = "true";

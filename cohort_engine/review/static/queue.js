@@ -16,7 +16,7 @@ const VIEWS = {
   "Repeats": (row) => row.isRepeat,
   "All": () => true,
 };
-const FACETS = { visit: "Any visit", eye: "Any eye", pattern: "Any type" };
+const FACETS = { visit: "Visit", eye: "Eye", pattern: "Type" };
 
 export class Queue {
   listed = [];
