@@ -24,7 +24,7 @@ from cohort_engine.pipeline.stages import ingest
 from cohort_engine.readers import source
 from cohort_engine.readers.scan import read_scan
 from cohort_engine.simulate import Acquisition, draw_eye, scan_cube
-from cohort_engine.store import Results
+from cohort_engine.store import Store
 from tests.readers import writers
 
 
@@ -39,7 +39,7 @@ def plain_copy(path, folder):
 def ingest_one(path, folder):
     source._file_digest.cache_clear()
     step = ingest.step(str(path), source.source_digest(path, {}), {})
-    (record,) = run_unit(Results(folder), [step]).records
+    (record,) = run_unit(Store(folder).results, [step]).records
     assert record.folder, record.failure
 
 

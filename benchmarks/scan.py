@@ -20,7 +20,7 @@ from cohort_engine.readers.scan import read_scan
 from cohort_engine.readers.source import source_digest
 from cohort_engine.schema.settings import Settings
 from cohort_engine.simulate import PlannedVisit, write_visit
-from cohort_engine.store import Results
+from cohort_engine.store import Store
 
 IIHTT_CUBES = 1564
 
@@ -39,7 +39,7 @@ def steps_of_pair(folder, rows):
 def time_pair(folder, number, grade):
     rows, _ = write_visit(folder, PlannedVisit(0, number, "OD", 0, "papilledema", "placebo", 30, grade))
     started = time.process_time()
-    outcome = worker.run_unit(Results(folder / "store"), steps_of_pair(folder, rows))
+    outcome = worker.run_unit(Store(folder / "store").results, steps_of_pair(folder, rows))
     seconds = time.process_time() - started
     assert outcome.records[-1].values["bmo_source"] == "raster" and outcome.records[-1].values["prnfl_um"]
     stages = Counter()

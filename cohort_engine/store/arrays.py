@@ -1,8 +1,8 @@
 """Datasets as Zarr 3 groups, with a checksum on every chunk.
 
-A volume is one shard of small chunks, read when it is used. A result without a volume has one chunk for each array,
-and its group is one zip file. zarr-python takes some milliseconds to make or open an array, which for the thirty
-small ones of a scan is more than the rest of the engine costs, so those are encoded here.
+A volume is one shard of small chunks, read when it is used. A result without one has one chunk for each array, and
+its group is one zip file. zarr-python takes milliseconds to make or open an array, which for the thirty small ones
+of a scan is more than the rest of the engine costs, so groups are encoded here, and zipped ones decoded.
 """
 
 import io
@@ -34,7 +34,7 @@ def encode(dataset: xr.Dataset) -> dict[str, bytes]:
     group = {"zarr.json": _metadata("group", dataset.attrs)}
     for name, variable in sorted(dataset.variables.items()):
         group[f"{name}/zarr.json"], group[f"{name}/c" + ".0" * variable.ndim] = _encode_array(variable)
-    if any(_is_volume(variable.shape) for variable in dataset.variables.values()):
+    if any(_is_volume(variable) for variable in dataset.variables.values()):
         return group
     with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
         for name, content in group.items():
@@ -46,15 +46,13 @@ def open_checked(root: Folder, record: Record, *, chunked: bool) -> xr.Dataset:
     """Zarr would read a missing shard as zeros, and has no checksum for its metadata."""
     if _PACKED in record.files:
         with zipfile.ZipFile(io.BytesIO(record.read(root, _PACKED))) as archive:
-            return _decode({name: archive.read(name) for name in archive.namelist()})
-    small = {
-        name: record.read(root, name) for name, entry in record.files.items() if entry["size"] < _LARGEST_READ_AT_ONCE
-    }
-    for name in record.files.keys() - small:
-        if root.size(f"{record.folder}/{name}") != record.files[name]["size"]:
+            dataset = _decode({name: archive.read(name) for name in archive.namelist()})
+        return dataset.chunk() if chunked and "image" in dataset else dataset
+    for name, entry in record.files.items():
+        if entry["size"] < _LARGEST_READ_AT_ONCE:
+            record.read(root, name)
+        elif root.size(f"{record.folder}/{name}") != entry["size"]:
             raise DamagedResultError(f"{record.folder}/{name}")
-    if len(small) == len(record.files) and not chunked and not record.is_format_1:
-        return _decode(small)
     chunks: dict[str, int] | None = {} if chunked else None
     group: Any = _WholeGroup(root, record)
     return xr.open_dataset(group, engine="zarr", chunks=chunks, consolidated=False, zarr_format=3)
@@ -81,8 +79,8 @@ class _WholeGroup(WrapperStore):
         return content
 
 
-def _is_volume(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 3 and 0 not in shape
+def _is_volume(variable: xr.Variable) -> bool:
+    return variable.ndim == 3 and variable.nbytes >= _LARGEST_READ_AT_ONCE
 
 
 def _metadata(kind: str, attributes: Mapping[Any, Any], **fields: Any) -> bytes:
@@ -95,7 +93,7 @@ def _encode_array(variable: xr.Variable) -> tuple[bytes, bytes]:
     if values.dtype.kind not in "biuf":
         raise TypeError(f"A result cannot hold an array of {values.dtype}.")
     codecs: list[Any] = _CODECS
-    if _is_volume(values.shape):
+    if _is_volume(variable):
         chunk_shape = [_BSCANS_IN_A_CHUNK, *whole[1:]]
         whole[0] += -whole[0] % _BSCANS_IN_A_CHUNK
         layout = {"chunk_shape": chunk_shape, "codecs": _CODECS, "index_codecs": [_BYTES, {"name": "crc32c"}]}
@@ -133,13 +131,8 @@ def _decode(group: Mapping[str, bytes]) -> xr.Dataset:
     variables = {}
     for name in (name.removesuffix("/zarr.json") for name in group if name.endswith("/zarr.json")):
         array = json.loads(group[f"{name}/zarr.json"])
-        shape, dtype = tuple(array["shape"]), np.dtype(array["data_type"]).newbyteorder("<")
-        values = np.empty(array["chunk_grid"]["configuration"]["chunk_shape"], dtype)
-        content = group[f"{name}/c" + ".0" * len(shape)]
-        if _is_volume(shape):  # Its chunks lie end to end, before an index of 16 bytes each and a checksum.
-            content = content[: -16 * len(values) // _BSCANS_IN_A_CHUNK - 4]
-        if 0 not in shape:
-            _ZSTD.decode(content, values.reshape(-1))
-        whole = values[tuple(map(slice, shape))]
-        variables[name] = xr.Variable(array["dimension_names"], whole, array["attributes"])
+        values = np.empty(array["shape"], np.dtype(array["data_type"]).newbyteorder("<"))
+        if values.size:
+            _ZSTD.decode(group[f"{name}/c" + ".0" * values.ndim], values.reshape(-1))
+        variables[name] = xr.Variable(array["dimension_names"], values, array["attributes"])
     return xr.Dataset(variables, attrs=json.loads(group["zarr.json"])["attributes"])

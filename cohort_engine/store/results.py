@@ -23,7 +23,7 @@ class Record:
     failure: str | None = None  # Why these inputs can never give a result.
     folder: str | None = None
     files: dict[str, FileEntry] = field(default_factory=dict)
-    arrays: list[str] | None = None  # Their names; see `variables`.
+    arrays: list[str] | None = None  # Their names. Format 1 has none, so use `variables`.
 
     @classmethod
     def parse(cls, text: str) -> "Record":
@@ -33,10 +33,6 @@ class Record:
     def short_key(self) -> str:
         """A model's id."""
         return self.key[:12]
-
-    @property
-    def is_format_1(self) -> bool:
-        return self.arrays is None
 
     @property
     def variables(self) -> list[str]:

@@ -52,7 +52,7 @@ def test_a_folder_lists_replaces_and_deletes(store):
     assert list(root.names("ab")) == ["ab/e"]
 
 
-@pytest.mark.parametrize("shape", [(1, 5, 3), (11, 40, 9), (16, 7, 2), (19, 400, 200)])
+@pytest.mark.parametrize("shape", [(1, 1100, 1000), (16, 400, 200), (19, 400, 200)])
 def test_a_volume_comes_back_whole_and_is_plain_zarr(store, shape):
     record = commit(store, shape=shape)
     assert store.results.find("stage", KEY) == record
@@ -64,7 +64,7 @@ def test_a_volume_comes_back_whole_and_is_plain_zarr(store, shape):
 
 
 def test_small_arrays_are_one_zipped_zarr_group(store, tmp_path):
-    small = dataset().drop_vars("image").transpose("ascan", ...)
+    small = dataset().transpose("ascan", ...)
     record = store.results.commit(Record("stage", KEY, {}), small, {"note.txt": b"kept"})
     xr.testing.assert_identical(store.results.load(record), small)
     assert store.results.read(record, "note.txt") == b"kept"
