@@ -8,7 +8,8 @@ from functools import cache, partial
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin, Worker
-from distributed.core import Status
+from distributed.core import Status, clean_exception
+from distributed.protocol import Serialized, deserialize
 from distributed.protocol.pickle import dumps
 
 from cohort_engine.engine.cluster.installation import mismatch
@@ -99,6 +100,10 @@ class Gate(SchedulerPlugin):
 
     async def _run(self, address: str, function: Callable[..., Any], *arguments: Any) -> Any:
         answer = await self._scheduler.rpc(address).run(function=dumps(function), args=dumps(arguments))
+        # The scheduler leaves what it receives packed.
+        answer = {k: deserialize(v.header, v.frames) if isinstance(v, Serialized) else v for k, v in answer.items()}
+        if answer["status"] == "error":
+            raise clean_exception(**answer)[1] or CohortError(answer["exception_text"])
         return answer["result"]
 
 
