@@ -10,10 +10,14 @@ from pydantic import ValidationError
 from cohort_engine.schema import cluster as models
 from cohort_engine.schema.cluster import KINDS, MOST_WORKERS, AnyCluster, Local
 from cohort_engine.schema.errors import UsageError, suggest
+from cohort_engine.schema.section import Section
 
 _MOST_BYTES = 2**16
 _MOST_PROBLEMS = 20
-_PARTS = {"slurm": {"groups": models.SlurmGroup}, "kubernetes": {"groups": models.KubernetesGroup}}
+_PARTS: dict[str, dict[str, type[Section]]] = {
+    "slurm": {"groups": models.SlurmGroup},
+    "kubernetes": {"groups": models.KubernetesGroup},
+}
 
 
 def describe(cluster: str | Path, n_workers: int | None) -> AnyCluster:

@@ -3,7 +3,6 @@
 import asyncio
 import pickle
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -13,10 +12,12 @@ from distributed.protocol import Serialized, deserialize
 from distributed.protocol.pickle import dumps
 
 from cohort_engine.engine.cluster.installation import mismatch
-from cohort_engine.engine.cluster.launch import SECONDS_TO_JOIN
 from cohort_engine.schema.errors import CohortError
 
 _SECONDS_TO_SETTLE = 1
+# A first check of a GPU compiles its kernels.
+_SECONDS_FOR_CHECKS = 300
+_STATUS_CHANGE = "worker-status-change"
 
 
 class Gate(SchedulerPlugin):
@@ -32,14 +33,14 @@ class Gate(SchedulerPlugin):
 
     async def start(self, scheduler: Scheduler) -> None:
         self._scheduler, self._opened = scheduler, asyncio.Event()
-        others = self._gates()
+        others = _gates(self._scheduler)
         self._allowed_failures: int = others[0]._allowed_failures if others else scheduler.allowed_failures
         scheduler.allowed_failures = 0
         scheduler.handlers.update(self._handlers())
+        scheduler.stream_handlers[_STATUS_CHANGE] = partial(_change_status_once_admitted, scheduler)
 
-    async def add_worker(self, scheduler: Scheduler, worker: str) -> None:
-        """The scheduler waits for this before it gives the worker anything."""
-        if not await self._vet(worker):
+    async def admit(self, address: str) -> None:
+        if not await self._vet(address):
             await self._opened.wait()
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
@@ -57,28 +58,26 @@ class Gate(SchedulerPlugin):
         self._scheduler.remove_plugin(self.name)
         for name in self._handlers():
             del self._scheduler.handlers[name]
-        if not self._gates():
+        if not _gates(self._scheduler):
             self._scheduler.allowed_failures = self._allowed_failures
+            self._scheduler.stream_handlers[_STATUS_CHANGE] = self._scheduler.handle_worker_status_change
         # The run's tasks must be gone before a held worker gets in.
         asyncio.get_running_loop().call_later(_SECONDS_TO_SETTLE, self._opened.set)
 
     def _handlers(self) -> dict[str, Callable[..., Any]]:
         return {f"{self.name}_{action}": getattr(self, action) for action in ("check", "report", "leave")}
 
-    def _gates(self) -> list["Gate"]:
-        return [plugin for plugin in self._scheduler.plugins.values() if isinstance(plugin, Gate)]
-
     async def _vet(self, address: str) -> bool:
         if (worker := self._scheduler.workers.get(address)) is None:
             return True
         try:
-            problem = await asyncio.wait_for(self._find_problem(address, worker.versions), SECONDS_TO_JOIN / 2)
+            problem = await asyncio.wait_for(self._find_problem(address, worker.versions), _SECONDS_FOR_CHECKS)
         except TimeoutError:
             problem = "did not finish its checks. Its file system or its GPU may be hanging"
         except OSError:
             await asyncio.sleep(_SECONDS_TO_SETTLE)
             if worker.status == Status.init:  # The scheduler does not notice the death of a worker that is held.
-                await self._scheduler.remove_worker(address, stimulus_id=self.name)
+                await self._scheduler.remove_worker(address, stimulus_id=self.name, expected=True)
             problem = "cannot be reached from the scheduler" if address in self._scheduler.workers else None
         except Exception as error:
             problem = f"failed its checks with {type(error).__name__}: {error}"
@@ -105,6 +104,20 @@ class Gate(SchedulerPlugin):
         if answer["status"] == "error":
             raise clean_exception(**answer)[1] or CohortError(answer["exception_text"])
         return answer["result"]
+
+
+def _gates(scheduler: Scheduler) -> list[Gate]:
+    return [plugin for plugin in scheduler.plugins.values() if isinstance(plugin, Gate)]
+
+
+async def _change_status_once_admitted(scheduler: Scheduler, worker: str, **change: Any) -> None:
+    """A new worker gets tasks once the scheduler hears that it is running, so that news is held back.
+
+    A worker plugin could not do this: a worker with the wrong installation cannot load one, or say why.
+    """
+    if worker in scheduler.workers and scheduler.workers[worker].status == Status.init:
+        await asyncio.gather(*(gate.admit(worker) for gate in _gates(scheduler)))
+    scheduler.handle_worker_status_change(worker=worker, **change)
 
 
 def _has_gpu(dask_worker: Worker) -> bool:

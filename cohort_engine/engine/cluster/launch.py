@@ -34,8 +34,8 @@ DASK_ENVIRONMENT = {
 # Dask's HTTP routes ask for no certificate, even under TLS.
 HTTP_ADDRESS = "127.0.0.1:0"
 WORKER_OPTIONS = ["--no-dashboard", "--dashboard-address", HTTP_ADDRESS, "--protocol", "tls"]
-# It covers the checks of a worker that joins, which on a GPU compile kernels.
-SECONDS_TO_JOIN = 600
+# After this long without its scheduler, a new worker gives up.
+SECONDS_TO_JOIN = 180
 _SECONDS_FOR_A_COMMAND = 120
 
 

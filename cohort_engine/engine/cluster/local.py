@@ -81,7 +81,7 @@ def _start(wanted: Local, machine: Machine, loop: Any) -> "LocalCluster":
 
             n_workers = wanted.workers or tasks_that_fit(machine.cores, machine.memory)
             return LocalCluster(n_workers=n_workers, threads_per_worker=1, **options)
-        from dask_cuda import LocalCUDACluster
+        from dask_cuda import LocalCUDACluster  # type: ignore[import-not-found, unused-ignore]
 
         n_workers = _count_gpus(wanted)
         threads = tasks_that_fit(machine.cores // n_workers, machine.memory // n_workers)
@@ -92,8 +92,8 @@ def _start(wanted: Local, machine: Machine, loop: Any) -> "LocalCluster":
 
 def _count_gpus(wanted: Local) -> int:
     try:
-        import pynvml
-        from dask_cuda.utils import get_gpu_count, get_n_gpus
+        import pynvml  # type: ignore[import-not-found, unused-ignore]
+        from dask_cuda.utils import get_gpu_count, get_n_gpus  # type: ignore[import-not-found, unused-ignore]
     except ImportError as error:
         raise UsageError(f"`cuda` needs dask-cuda and CuPy, on Linux ({error}). {_INSTALL}") from None
     if not find_spec("cupy"):

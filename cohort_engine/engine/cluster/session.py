@@ -11,8 +11,8 @@ from distributed import Client, Future, LocalCluster
 from distributed.protocol.pickle import dumps
 from distributed.versions import get_versions
 
-from cohort_engine.engine.cluster.installation import mismatch
 from cohort_engine.engine.cluster.gate import Gate
+from cohort_engine.engine.cluster.installation import mismatch
 from cohort_engine.schema.errors import CohortError, UsageError
 
 SECONDS_BETWEEN_LOOKS = 0.5
