@@ -54,9 +54,9 @@ def time_figures(cohort):
     for scan_id, pattern in cohort.query("select scan_id, pattern from scans order by pattern desc").to_numpy():
         step = report.step({name: Stored(stage, keys[stage][scan_id]) for name, stage in stages.items()})
         started = time.process_time()
-        (record,) = run_unit(results, [step]).records
+        run_unit(results, [step])
         seconds.setdefault(pattern, []).append(time.process_time() - started)
-        sizes[pattern] = sum(entry["size"] for entry in record.files.values())
+        sizes[pattern] = sum(entry["size"] for entry in results.find("report", step.key).files.values())
     for pattern, times in (("cube", seconds["cube"]), ("raster", seconds["raster"][1:])):
         print(
             f"a {pattern}'s figures: {np.mean(times):.2f} s, at most {max(times):.2f} s; {sizes[pattern] / 1e3:.0f} kB"

@@ -200,6 +200,13 @@ def test_a_mean_map_is_the_mean_of_the_eyes_that_count(reported, monkeypatch):
     assert row.thickness_um[1, 20:55, 20:55][in_all] == pytest.approx(expected[in_all], abs=0.3)
 
 
+@pytest.mark.slow
+def test_a_withdrawn_subject_leaves_the_report(cohort, client):
+    cohort.withdraw("S2")
+    assert "Nothing is kept of 1 withdrawn subject" in text_of(cohort.report(client=client, progress=False))
+    assert not page_of(cohort, "c2").exists() and all(link.is_file() for link in links_of(cohort.path / "report"))
+
+
 def test_a_store_with_nothing_measured_has_a_report_too(tmp_path, no_cluster):
     cohort = Cohort.create(tmp_path / "store")
     assert "0 scans" in text_of(cohort.report()) and "0 scans" in cohort._repr_html_()

@@ -121,7 +121,7 @@ class Site:
         by_visit = accounting.tally(scans.sort_values("visit_number", kind="stable"), "visit")
         matched = trial.matches.dropna(subset="surface_error_um")
         ran = WhatRan(
-            records.provenance(),
+            records.provenance,
             {stage: model.short_key for stage, model in records.models.items()},
             {stage: model.values for stage, model in records.models.items()},
             scans,
@@ -133,8 +133,9 @@ class Site:
             "cohort.html",
             **trial.overview,
             **sections,
-            last_computed=records.last_computed(),
+            last_computed=records.last_computed,
             hidden_grouping=trial.hidden_grouping,
+            n_withdrawn=int((trial.history["change"] == "withdrawn").sum()),
             has_baselines=trial.has_baselines,
             by_site=accounting.tally(scans.sort_values("site"), "site") if trial.site_column else [],
             by_pattern=accounting.tally(scans.sort_values("pattern"), "pattern"),

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from cohort_engine.pipeline.analyses import storage
-from cohort_engine.pipeline.reading import Reader
+from cohort_engine.pipeline.reading import MODEL_STATES, Reader
 from cohort_engine.report import accounting
 from cohort_engine.report.masking import Mask
 from cohort_engine.report.measures import BY_SECTOR, HEADLINES
@@ -33,7 +33,6 @@ _OF_VISITS = (
     *("scan_id", "subject", "eye", "visit", "days", "visit_number", "qc", "pattern"),
     *("is_baseline", "flags", *_CONDITIONS),
 )
-_MODEL_STATES = "models.json"
 
 
 class Trial:
@@ -146,7 +145,7 @@ class Trial:
     @cached_property
     def model_states(self) -> dict[str, str]:
         snapshot = self.reader.snapshot
-        states = json.loads(snapshot.read(_MODEL_STATES)) if _MODEL_STATES in snapshot.files else {}
+        states = json.loads(snapshot.read(MODEL_STATES)) if MODEL_STATES in snapshot.files else {}
         return {name: self.mask.clean(state) for name, state in states.items()}
 
     @cached_property
