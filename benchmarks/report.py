@@ -2,14 +2,13 @@
 
     python benchmarks/report.py [--scans 10000] [--no-browser] [--keep DIR]
 
-The figures are timed in CPU seconds in one process, from the stored results to the committed files. The large trial
-repeats the rows and results of three simulated eyes under new labels, so its pages are real but its figures shared.
+The figures are timed in CPU seconds in one process, up to the committed files. A run draws them while the scan is in
+memory, so reading it back is timed apart. The large trial repeats the rows and results of three simulated eyes
+under new labels, so its pages are real but its figures shared.
 The browser part needs Chromium, ChromeDriver and selenium.
 """
 
 import argparse
-import os
-import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -19,8 +18,8 @@ import pandas as pd
 import pyarrow as pa
 
 from cohort_engine import Cohort
-from cohort_engine.engine.steps import Stored
-from cohort_engine.engine.worker import run_unit
+from cohort_engine.engine.steps import Result, Stored
+from cohort_engine.engine.worker import commit
 from cohort_engine.pipeline.stages import report
 from cohort_engine.simulate import PlannedVisit, write_visit
 from cohort_engine.store import Store
@@ -47,20 +46,21 @@ def small_trial(folder):
 
 
 def time_figures(cohort):
-    results, seconds, sizes = Store(cohort.path).results, {}, {}
+    results, timed = Store(cohort.path).results, []
     keys = cohort.table("results").pivot(index="scan_id", columns="stage", values="key")
     stages = dict(zip(report.INPUTS, ("ingest", "segment", "bmo", "measure"), strict=True))
-    # The first, a raster, pays for the imports and the fonts.
     for scan_id, pattern in cohort.query("select scan_id, pattern from scans order by pattern desc").to_numpy():
         step = report.step({name: Stored(stage, keys[stage][scan_id]) for name, stage in stages.items()})
         started = time.process_time()
-        run_unit(results, [step])
-        seconds.setdefault(pattern, []).append(time.process_time() - started)
-        sizes[pattern] = sum(entry["size"] for entry in results.find("report", step.key).files.values())
-    for pattern, times in (("cube", seconds["cube"]), ("raster", seconds["raster"][1:])):
-        print(
-            f"a {pattern}'s figures: {np.mean(times):.2f} s, at most {max(times):.2f} s; {sizes[pattern] / 1e3:.0f} kB"
-        )
+        records = {name: results.find(*source) for name, source in step.inputs.items()}
+        inputs = {name: Result(results.load(record).load(), record.values) for name, record in records.items()}
+        loaded = time.process_time()
+        record = commit(results, step, report.compute(step, inputs), time.perf_counter())
+        size = sum(entry["size"] for entry in record.files.values())
+        timed.append((pattern, time.process_time() - loaded, loaded - started, size / 1e3))
+    # The first, a raster, pays for the imports and the fonts.
+    for pattern, drawing, reading, size in pd.DataFrame(timed[1:]).groupby(0).mean().itertuples():
+        print(f"a {pattern}'s figures: {drawing:.2f} s and {size:.0f} kB; {reading:.2f} s more to read the scan back")
 
 
 def enlarge(store, n_scans):
@@ -126,13 +126,8 @@ def time_report(title, cohort, output=None):
 
 
 def time_browser(folder):
-    from selenium import webdriver
+    from tests.review.browser import chromium
 
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-    for flag in flags.split() + ["no-sandbox"] * (os.geteuid() == 0):
-        options.add_argument(f"--{flag}")
     actions = {
         "search": "search.value = 'P001'; search.dispatchEvent(new Event('input', {bubbles: true}))",
         "clear the search": "search.value = ''; search.dispatchEvent(new Event('input', {bubbles: true}))",
@@ -140,7 +135,8 @@ def time_browser(folder):
         "sort by a measure": "document.querySelector('[data-column=prnfl_um]').click()",
         "next page": "document.getElementById('next').click()",
     }
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
+    with chromium() as opened:
+        browser = opened.driver
         for page in ("index.html", "scans.html"):
             browser.get((folder / page).as_uri())
             loaded = browser.execute_script("return performance.getEntriesByType('navigation')[0].loadEventEnd")
