@@ -5,12 +5,25 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from cohort_engine.schema.disc import LAYERS
+
 Provenance = Mapping[str, Any]
 
-_SURFACES = (
-    "the inner limiting membrane (ILM), the lower edge of the retinal nerve fibre layer (RNFL), the ellipsoid zone, "
-    "Bruch's membrane and the lower edge of the choroid"
-)
+_SURFACES = {
+    "ilm": "the ILM",
+    "rnfl_bottom": "the RNFL's lower edge",
+    "rpe_top": "the ellipsoid zone",
+    "rpe_bottom": "Bruch's membrane",
+    "choroid_bottom": "the choroid's lower edge",
+}
+# What a template did before these were settings.
+_FIRST_ATLAS = {
+    "surface": "rnfl_bottom",
+    "thickness_to": "ilm",
+    "alignment": "bmo",
+    "outer_edge": "circle",
+    "geometry_only": False,
+}
 _ANALYSES = {
     "compare": "comparison of groups",
     "correlate": "correlation",
@@ -41,6 +54,20 @@ def methods_paragraph(ran: WhatRan) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def atlas_settings(fit: Provenance) -> dict[str, Any]:
+    return _FIRST_ATLAS | fit["parameters"]["atlas"]
+
+
+def alignment_of(settings: Mapping[str, Any]) -> str:
+    return "the BMO" if settings["alignment"] == "bmo" else "the mesh's opening"
+
+
+def thickness_of(settings: Mapping[str, Any]) -> str:
+    bounds = settings["surface"], settings["thickness_to"]
+    named = (f"{words} thickness" for top, bottom, words in LAYERS.values() if {top, bottom} == set(bounds))
+    return next(named, f"thickness from {_SURFACES[bounds[0]]} to {_SURFACES[bounds[1]]}")
 
 
 def _listed(items: Iterable[Any]) -> str:
@@ -75,7 +102,9 @@ def _surfaces(ran: WhatRan) -> Iterator[str]:
     supplied = sources[~sources.str.startswith("graph search")]
     if len(supplied) < len(sources) or sources.empty:
         yield (
-            f"Optimal-surface graph search, after Wang (2016), found {_SURFACES} ({_version(ran, 'segment')}; "
+            "Optimal-surface graph search, after Wang (2016), found the inner limiting membrane (ILM), the lower edge "
+            "of the retinal nerve fibre layer (RNFL), the ellipsoid zone, Bruch's membrane and the lower edge of the "
+            f"choroid ({_version(ran, 'segment')}; "
             f"stiffness {settings['stiffness']:g}, speckle reduction {settings['speckle_reduction']:g})."
         )
     if len(supplied):
@@ -138,13 +167,20 @@ def _atlas(ran: WhatRan) -> Iterator[str]:
     if "template" not in ran.stages:
         return
     (fit,) = ran.stages["template"]
-    settings = fit["parameters"]["atlas"]
+    settings = atlas_settings(fit)
+    edge = (
+        f"{settings['outer_radius_mm']:g} mm from its centroid" if settings["outer_edge"] == "circle" else "the frame"
+    )
     yield (
-        "A functional-shape atlas of the RNFL's lower edge and thickness, after Lee et al. (2017), was fitted on "
-        f"{count(len(fit['inputs']), 'eye')} (model {ran.model_ids['template']}; deformation kernels of "
-        f"{_listed(f'{scale:g}' for scale in settings['deformation_scales_mm'])} mm; "
-        f"{settings['spokes']} × {settings['rings']} vertices, from {settings['bmo_margin_mm']:g} mm outside the BMO "
-        f"to {settings['outer_radius_mm']:g} mm from its centroid)."
+        f"A functional-shape atlas, after Lee et al. (2017), was fitted on {count(len(fit['inputs']), 'eye')} "
+        f"(model {ran.model_ids['template']}). Its surface was {_SURFACES[settings['surface']]}, and its signal the "
+        f"closest distance to {_SURFACES[settings['thickness_to']]}, on {settings['spokes']} × {settings['rings']} "
+        f"vertices from {settings['bmo_margin_mm']:g} mm outside the BMO to {edge}."
+    )
+    yield (
+        f"Eyes were aligned on {alignment_of(settings)}, and deformed by kernels of "
+        f"{_listed(f'{scale:g}' for scale in settings['deformation_scales_mm'])} mm to fit "
+        f"{'the surface alone' if settings['geometry_only'] else 'surface and signal together'}."
     )
     outcome = "converged" if ran.model_values["template"]["converged"] else "stopped before it had converged"
     yield f"The fit {outcome}, and the template was matched to {count(ran.n_matched, 'cube')}."

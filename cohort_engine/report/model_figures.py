@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from cohort_engine.measure.membrane import LANDMARK_DISTANCES_MM
+from cohort_engine.report.methods import alignment_of, thickness_of
 from cohort_engine.report.statistics import Map, draw_on_template
 from cohort_engine.report.style import COLOURS, DPI, Picture, compass, styled
 
@@ -68,16 +69,24 @@ def _draw_annulus(ax: Axes, model: "ShapeModel", mode: int) -> None:
 
 
 @styled
-def draw_atlas(template: "FShape", rounds: Sequence[Mapping[str, float]], matches: pd.DataFrame) -> Figure:
+def draw_atlas(
+    template: "FShape", settings: Mapping[str, Any], rounds: Sequence[Mapping[str, float]], matches: pd.DataFrame
+) -> Figure:
     """`rounds` is the fit's history, if it was kept. `matches` are rows of the `atlas` table."""
     figure = Picture(figsize=(10.4, 6.4), dpi=DPI, layout="constrained")
     (left, right), (fit, errors) = figure.subplots(2, 2, height_ratios=(1.3, 1))
     thickness, height = 1000 * template.signal, 1000 * template.vertices[:, 2]
     for ax, panel in (
-        (left, Map("Template: RNFL thickness", thickness, "µm", "viridis", (0, thickness.max()))),
+        (left, Map(f"Template: {thickness_of(settings)}", thickness, "µm", "viridis", (0, thickness.max()))),
         (
             right,
-            Map("Template: its height above the BMO's plane", height, "µm", "cividis", (height.min(), height.max())),
+            Map(
+                f"Template: height above {alignment_of(settings)}",
+                height,
+                "µm",
+                "cividis",
+                (height.min(), height.max()),
+            ),
         ),
     ):
         figure.colorbar(draw_on_template(ax, template, panel), ax=ax, label=panel.unit, shrink=0.85)

@@ -95,7 +95,8 @@ def test_the_cohort_page_accounts_for_every_scan(reported):
     median = cohort.query("""select median(prnfl_um) from visits where is_baseline and "group" = '<i>a'""").iloc[0, 0]
     assert f"{median:.1f} (" in first
     atlas_id = cohort.atlas().attrs["atlas_id"]
-    assert f"fitted on 3 eyes (model {atlas_id};" in first and "24 × 8 vertices" in first
+    assert f"fitted on 3 eyes (model {atlas_id}). Its surface was the RNFL's lower edge" in first
+    assert "24 × 8 vertices" in first
     assert "circle of 3.46 mm" in first and "accepted 0 scans and rejected 1" in first
     assert "principal components" not in first  # Three eyes are too few for shape models.
     pages = list((cohort.path / "report").rglob("*.html"))

@@ -18,6 +18,7 @@ from cohort_engine.pipeline.stages import report
 from cohort_engine.pipeline.stages.fshape import from_dataset
 from cohort_engine.report.cohort_figures import draw_changes, draw_distributions, shorten
 from cohort_engine.report.measures import HEADLINES
+from cohort_engine.report.methods import atlas_settings
 from cohort_engine.report.model_figures import draw_atlas, draw_shape_modes
 from cohort_engine.report.thickness import COARSE_SHAPE, MapRow, coarse, draw_maps, thickness_maps
 
@@ -94,7 +95,7 @@ def atlas(trial: Trial, records: Records) -> Drawing:
 
     def draw() -> Figure:
         template = from_dataset(trial.reader.store.results.load(model))
-        return draw_atlas(template, model.values.get("rounds", []), matches)
+        return draw_atlas(template, atlas_settings(model.provenance), model.values.get("rounds", []), matches)
 
     return Drawing(draw, model.key + _digest(matches))
 
