@@ -1,16 +1,21 @@
 """A snapshot's Parquet tables, and SQL over tables."""
 
+import glob
+import hashlib
 import io
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cohort_engine.schema.errors import UsageError
+from cohort_engine.schema.errors import DamagedResultError, UsageError
+from cohort_engine.schema.places import is_on_s3
 from cohort_engine.store.snapshots import Snapshot
 
 SUFFIX = ".parquet"
@@ -41,9 +46,34 @@ def read_table(snapshot: Snapshot, name: str, columns: list[str] | None = None) 
     return pq.ParquetFile(pa.BufferReader(snapshot.read(name + SUFFIX))).read(columns)
 
 
+@dataclass(frozen=True)
+class StoredTable:
+    snapshot: Snapshot
+    name: str
+
+    def __call__(self) -> pa.Table:
+        return read_table(self.snapshot, self.name)
+
+    def checked_path(self) -> str | None:
+        """Of a file that DuckDB can open itself, to read only the columns and rows that a query needs."""
+        name = f"{self.snapshot.folder}/{self.name}{SUFFIX}"
+        path = self.snapshot.root.address(name)
+        if is_on_s3(path) or glob.escape(path) != path or not Path(path).is_file():
+            return None
+        if _digest(path, Path(path).stat().st_ctime_ns) != self.snapshot.files[self.name + SUFFIX]["sha256"]:
+            raise DamagedResultError(name)
+        return path
+
+
+@lru_cache(maxsize=64)
+def _digest(path: str, changed_at: int) -> str:
+    with Path(path).open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
 def tables_in(snapshot: Snapshot) -> LazyTables:
     names = (name.removesuffix(SUFFIX) for name in snapshot.files if name.endswith(SUFFIX))
-    return {name: partial(read_table, snapshot, name) for name in names}
+    return {name: StoredTable(snapshot, name) for name in names}
 
 
 def select(tables: LazyTables, sql: str, parameters: Sequence[Any] = ()) -> pa.Table:
@@ -61,7 +91,11 @@ def select(tables: LazyTables, sql: str, parameters: Sequence[Any] = ()) -> pa.T
                     "A query is one SELECT, and changes nothing. A PIVOT must list its values with IN (...)."
                 )
             for name, read in tables.items():
-                if words & {name, "tables", "information_schema"}:
+                if not words & {name, "tables", "information_schema"}:
+                    continue
+                if isinstance(read, StoredTable) and (path := read.checked_path()):
+                    connection.read_parquet(path, hive_partitioning=False).create_view(name)
+                else:
                     connection.register(name, read())
             return connection.sql(sql, params=list(parameters) or None).to_arrow_table()
     except duckdb.Error as error:
