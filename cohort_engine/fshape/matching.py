@@ -1,107 +1,22 @@
-"""Matching a template to one observed fshape."""
+"""Matching a template to observed fshapes, and how well each is reconstructed."""
 
-from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import spatial
 
-from cohort_engine.fshape.deformation import Flow
-from cohort_engine.fshape.energy import Energy, SignalNorm, Transport, varifold_term
-from cohort_engine.fshape.lbfgs import Trial, minimise
-from cohort_engine.fshape.precondition import choose_controls, preconditioner
-from cohort_engine.fshape.shape import FShape, vertex_normals
-from cohort_engine.fshape.varifold import Metric, Patches, Target
+from cohort_engine.device import to_device, to_host
+from cohort_engine.fshape.closest import closest_points
+from cohort_engine.fshape.deformation import Flow, midpoint, runge_kutta
+from cohort_engine.fshape.matcher import Matcher, guess_residuals
+from cohort_engine.fshape.shape import FShape, face_normals, require_shapes, vertex_areas
+from cohort_engine.fshape.weights import MATCHING_MARGIN, SIGNAL_GAMMAS, Weights, gamma_numbers
 from cohort_engine.schema.atlas_settings import FshapeSettings
 
-_INTEGRATION_TOLERANCE_MM = 0.002
-_MOST_STEPS = 16
-_patches = lru_cache(maxsize=6)(Patches.of)
-
-
-class Solution(NamedTuple):
-    momenta: NDArray  # At the control points.
-    residual: NDArray
-    n_steps: int = 1
-
-
-@dataclass(frozen=True, eq=False)
-class Matcher:
-    """Matches at one of the data scales. `frame` is a fixed mesh like the template, on which set-up is cached."""
-
-    template: FShape
-    frame: FShape
-    settings: FshapeSettings
-    level: int
-
-    @property
-    def flow(self) -> Flow:
-        controls = choose_controls(self.frame, self.settings.control_points)
-        return Flow.on(len(self.frame.vertices), controls, self.settings.deformation_scales_mm)
-
-    @property
-    def is_finest(self) -> bool:
-        return self.level == len(self.settings.data_scales_mm) - 1
-
-    @property
-    def patch_area(self) -> float:
-        """The coarse scales only lead the way to the finest, so they may merge faces."""
-        return 0.0 if self.is_finest else (self.settings.data_scales_mm[self.level][0] / 2.5) ** 2
-
-    def transport(self, source: FShape, n_steps: int) -> Transport:
-        gammas = self.settings.gamma_deformation, self.settings.gamma_signal
-        return Transport(source, replace(self.flow, n_steps=n_steps), SignalNorm.on(self.frame), *gammas)
-
-    def at_rest(self) -> Solution:
-        return Solution(np.zeros((self.flow.n_controls, 3)), np.zeros_like(self.template.signal))
-
-    def first_guess(self, observed: FShape) -> Solution:
-        """The signal seen nearby. From zero, a signal that differs by several σ_f exerts no pull at all."""
-
-        def nearby(shape: FShape) -> NDArray:
-            near = spatial.KDTree(shape.vertices).query(self.template.vertices, k=min(12, len(shape.vertices)))[1]
-            return shape.signal[near].mean(axis=1)
-
-        return self.at_rest()._replace(residual=nearby(observed) - nearby(self.template))
-
-    def target(self, shape: FShape) -> Target:
-        return Target.of(shape, Metric(*self.settings.data_scales_mm[self.level]), patch_area=self.patch_area)
-
-    def improve(self, target: Target, start: Solution, max_evaluations: int) -> tuple[Solution, Energy, bool]:
-        """A better solution, its energy, and whether it has stopped improving."""
-        transport = self.transport(self.template, start.n_steps)
-        data = varifold_term(target, _patches(self.frame, area=self.patch_area), self.settings.gamma_data)
-        inverse = preconditioner(self.frame, self.settings, *self.settings.data_scales_mm[self.level])
-        split = start.momenta.size
-
-        def evaluate(point: NDArray) -> Trial[Energy]:
-            energy = transport.energy(point[:split].reshape(-1, 3), point[split:], data)
-            return Trial(point, energy.total, np.append(energy.by_momenta, energy.by_residual), energy)
-
-        def precondition(gradient: NDArray) -> NDArray:
-            return np.append(inverse.momenta(gradient[:split].reshape(-1, 3)), inverse.residual(gradient[split:]))
-
-        best, settled = minimise(
-            evaluate,
-            np.append(start.momenta, start.residual),
-            precondition,
-            max_evaluations=max_evaluations,
-            tolerance=self.settings.tolerance,
-        )
-        found = Solution(best.point[:split].reshape(-1, 3), best.point[split:], start.n_steps)
-
-        if not self.is_finest:
-            return found, best.detail, settled
-
-        # An optimiser exploits too coarse an integrator, so check the answer with a finer one.
-        finer = replace(transport.flow, n_steps=2 * start.n_steps).shoot(self.template.vertices, found.momenta)
-        if np.abs(finer.vertices - best.detail.deformed).max() <= _INTEGRATION_TOLERANCE_MM:
-            return found, best.detail, settled
-        if start.n_steps >= _MOST_STEPS:
-            return found, best.detail, False
-        return self.improve(target, found._replace(n_steps=2 * start.n_steps), max_evaluations)
+COARSE_EVALUATIONS = 8
+_MOST_EVALUATIONS = 300
+_FINE_INTEGRATOR = runge_kutta(8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,34 +29,80 @@ class Match:
     nearest: NDArray  # For each vertex, the observed vertex that it lands nearest.
     deformation_energy: float  # pᵀKp
     residual_norm: float
-    surface_error: float  # Root mean square, along the observed normals.
+    surface_error: float  # Root mean square, from the reconstruction's vertices to the closest observed points.
     signal_error: float
-    converged: bool
+    flipped_faces: int
+    weights: Weights
+    converged: bool  # It reached the shape, unfolded, and stopped improving.
 
 
 def match(template: FShape, observed: FShape, settings: FshapeSettings | None = None) -> Match:
     """Deform `template` onto `observed`, which must already be rigidly aligned with it."""
-    settings = settings or FshapeSettings()
-    matchers = [Matcher(template, template, settings, level) for level in range(len(settings.data_scales_mm))]
-    solution = matchers[0].first_guess(observed)
-    for matcher in matchers:
-        budget = 200 if matcher.is_finest else 15
-        solution, energy, converged = matcher.improve(matcher.target(observed), solution, budget)
+    return match_all(template, [observed], settings)[0]
 
-    reconstruction = FShape(energy.deformed, template.faces, template.signal + solution.residual)
-    distance, near = spatial.KDTree(observed.vertices).query(energy.deformed, k=3)
-    closeness = 1 / (distance + 1e-9) ** 2
-    signal_miss = reconstruction.signal - np.average(observed.signal[near], axis=1, weights=closeness)
-    nearest = near[:, 0]
-    surface_miss = ((energy.deformed - observed.vertices[nearest]) * vertex_normals(observed)[nearest]).sum(axis=1)
+
+def match_all(
+    template: FShape, shapes: Sequence[FShape], settings: FshapeSettings | None = None, least_gamma_signal: float = 0.0
+) -> list[Match]:
+    """Each as if alone, though a GPU takes many at once. `least_gamma_signal` is the γ_f of the template's atlas."""
+    settings, matches = settings or FshapeSettings(), {}
+    require_shapes([template, *shapes])
+    if not shapes:
+        return []
+    residuals, norms = guess_residuals(template, shapes, settings)
+    gammas = SIGNAL_GAMMAS[gamma_numbers(np.maximum(MATCHING_MARGIN * norms, least_gamma_signal))]
+    each = [Weights.of(settings, gamma) for gamma in gammas]
+    for weights in dict.fromkeys(each):
+        eyes = [eye for eye, own in enumerate(each) if own == weights]
+        matchers = [
+            Matcher(template, template, settings, weights, level) for level in range(len(settings.data_scales_mm))
+        ]
+        solutions = matchers[0].start(residuals[eyes])
+        for matcher in matchers:
+            budget = _MOST_EVALUATIONS if matcher.is_finest else COARSE_EVALUATIONS
+            solutions, energy, settled = matcher.improve([shapes[eye] for eye in eyes], solutions, budget)
+        rows = zip(eyes, solutions.momenta, solutions.residuals, energy.deformed, energy.kinetic, settled, strict=True)
+        matches |= {eye: describe(matcher, shapes[eye], *row) for eye, *row in rows}
+    return [matches[eye] for eye in range(len(shapes))]
+
+
+def describe(
+    matcher: Matcher,
+    observed: FShape,
+    momenta: NDArray,
+    residual: NDArray,
+    deformed: NDArray,
+    kinetic: float,
+    settled: bool,
+) -> Match:
+    template, closest = matcher.template, closest_points(observed, deformed)
+    residual = closest.signal - template.signal if matcher.settings.geometry_only else residual
+    on_vertices = np.zeros_like(deformed)
+    on_vertices[matcher.controls] = momenta
+    turned = (face_normals(deformed, template.faces) * face_normals(template.vertices, template.faces)).sum(axis=1)
+    surface_error = float(np.sqrt(np.mean(closest.distance**2)))
     return Match(
-        momenta=matchers[-1].flow.on_vertices(solution.momenta),
-        residual=solution.residual,
-        reconstruction=reconstruction,
-        nearest=nearest,
-        deformation_energy=energy.kinetic,
-        residual_norm=float(np.sqrt(energy.residual_norm2)),
-        surface_error=float(np.sqrt(np.mean(surface_miss**2))),
-        signal_error=float(np.sqrt(np.mean(signal_miss**2))),
-        converged=converged,
+        momenta=on_vertices,
+        residual=residual,
+        reconstruction=FShape(deformed, template.faces, template.signal + residual),
+        nearest=closest.vertex,
+        deformation_energy=float(kinetic),
+        residual_norm=float(np.sqrt(vertex_areas(template) @ residual**2)),
+        surface_error=surface_error,
+        signal_error=float(np.sqrt(np.mean((template.signal + residual - closest.signal) ** 2))),
+        flipped_faces=int((turned < 0).sum()),
+        weights=matcher.weights,
+        converged=bool(settled and (turned >= 0).all() and surface_error < matcher.metric.sigma_g),
     )
+
+
+def reconstruct(
+    template: FShape, momenta: NDArray, residual: NDArray, settings: FshapeSettings | None = None
+) -> FShape:
+    """Equation 8: the template shot by momenta `(vertex, 3)`, with a residual added to its signal."""
+    settings, momenta = settings or FshapeSettings(), np.asarray(momenta, float)
+    controls = np.union1d(np.flatnonzero(momenta.any(axis=1)), [0])
+    integrator = midpoint(settings.midpoint_steps) if settings.optimiser == "polak-ribiere" else _FINE_INTEGRATOR
+    flow = Flow.on(len(template.vertices), controls, settings.deformation_scales_mm, integrator)
+    shot = flow.shoot(to_device(template.vertices), to_device(momenta[None, controls]))
+    return FShape(to_host(shot.vertices)[0], template.faces, template.signal + residual)

@@ -1,6 +1,7 @@
 """A triangle mesh with a signal at each vertex."""
 
 import hashlib
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -55,6 +56,23 @@ class FShape:
     def digest(self) -> bytes:
         return hashlib.sha256(b"".join(a.tobytes() for a in (self.vertices, self.faces, self.signal))).digest()
 
+    @cached_property
+    def neighbourly_faces(self) -> NDArray[np.int32]:
+        """The faces in a k-d tree's order: every aligned run whose length is a power of two is a compact cell."""
+        centres, position = self.vertices[self.faces].mean(axis=1), np.arange(len(self.faces))
+        order = position
+        for level in range(len(position).bit_length(), 1, -1):
+            cell, starts, placed = position >> level, position[:: 1 << level], centres[order]
+            widest = (np.maximum.reduceat(placed, starts) - np.minimum.reduceat(placed, starts)).argmax(axis=1)
+            order = order[np.lexsort((placed[position, widest[cell]], cell))]
+        return self.faces[order]
+
+    def __reduce__(self) -> tuple:
+        return FShape, (self.vertices, self.faces, self.signal)
+
+    def __sizeof__(self) -> int:
+        return self.vertices.nbytes + self.faces.nbytes + self.signal.nbytes
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, FShape) and self.digest == other.digest
 
@@ -63,6 +81,14 @@ class FShape:
 
     def __repr__(self) -> str:
         return f"FShape({len(self.vertices)} vertices, {len(self.faces)} faces)"
+
+
+def require_shapes(shapes: Iterable[object]) -> None:
+    for shape in shapes:
+        if not isinstance(shape, FShape):
+            raise UsageError(f"Give FShape(vertices, faces, signal) objects, not {type(shape).__name__}.")
+        if not face_areas(shape.vertices, shape.faces).any():
+            raise UsageError(f"{shape} has no area. Check that its faces name three vertices that are not in a line.")
 
 
 def face_normals(vertices: NDArray, faces: NDArray) -> NDArray:
@@ -75,12 +101,12 @@ def face_areas(vertices: NDArray, faces: NDArray) -> NDArray:
     return np.linalg.norm(face_normals(vertices, faces), axis=1)
 
 
-def normals_gradient(vertices: NDArray, faces: NDArray, by_normal: NDArray) -> NDArray:
-    """From a gradient in `face_normals` to the gradient in the vertices."""
-    a, b, c = (vertices.take(corner, axis=0) for corner in faces.T)
-    by_b, by_c = np.cross(c - a, by_normal) / 2, np.cross(by_normal, b - a) / 2
-    corners = np.concatenate([-by_b - by_c, by_b, by_c])
-    return np.stack([np.bincount(faces.T.ravel(), part, len(vertices)) for part in corners.T], axis=1)
+def area_gradient(shape: FShape, density: NDArray) -> NDArray:
+    """The gradient of `density @ face_areas` in the vertices."""
+    normals, corners = face_normals(shape.vertices, shape.faces), shape.vertices[shape.faces.T]
+    normals *= (density / np.maximum(2 * np.linalg.norm(normals, axis=1), 1e-300))[:, None]
+    by_corner = np.cross(normals, np.roll(corners, 1, axis=0) - np.roll(corners, -1, axis=0)).reshape(-1, 3)
+    return np.stack([np.bincount(shape.faces.T.ravel(), part, len(shape.vertices)) for part in by_corner.T], axis=1)
 
 
 def share_among_corners(faces: NDArray, per_face: NDArray, n_vertices: int) -> NDArray:
@@ -91,3 +117,17 @@ def vertex_normals(shape: FShape) -> NDArray:
     normals = face_normals(shape.vertices, shape.faces)
     summed = np.stack([share_among_corners(shape.faces, part, len(shape.vertices)) for part in normals.T], axis=1)
     return summed / np.maximum(np.linalg.norm(summed, axis=1, keepdims=True), 1e-300)
+
+
+def vertex_areas(shape: FShape) -> NDArray:
+    return share_among_corners(shape.faces, face_areas(shape.vertices, shape.faces), len(shape.vertices))
+
+
+def boundary_lengths(shape: FShape) -> NDArray:
+    """Each vertex's share of the edges that only one face has."""
+    ends = np.sort(np.stack([shape.faces.ravel(), np.roll(shape.faces, 1, axis=1).ravel()]), axis=0)
+    count = len(shape.vertices)
+    edges, uses = np.unique(ends[0].astype(np.int64) * count + ends[1], return_counts=True)
+    start, end = np.divmod(edges[uses == 1], count)
+    half = np.linalg.norm(shape.vertices[start] - shape.vertices[end], axis=1) / 2
+    return np.bincount(start, half, count) + np.bincount(end, half, count)

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from cohort_engine.export import write_arrays, write_tables
 from cohort_engine.export.files import check_format, write_new
+from cohort_engine.export.meshes import write_meshes
 from cohort_engine.export.text import safe_file_name
+from cohort_engine.pipeline.atlases import scan_meshes, template_mesh
 from cohort_engine.pipeline.model_file import write_models
 from cohort_engine.pipeline.reading import Reader
 from cohort_engine.schema.columns import DESCRIBED_TABLES
@@ -17,11 +19,13 @@ _DEFAULT_FORMATS = {
     "surfaces": "netcdf",
     "maps": "netcdf",
     "atlas": "netcdf",
+    "meshes": "vtk",
     "models": "npz",
     "pictures": "png",
 }
+_WHOLE_FORMATS = {"atlas": ("netcdf", "vtk"), "models": ("npz",)}
 _OVERLAY_STAGES = ("ingest", "segment", "bmo")
-_STAGE_OF = {"surfaces": "segment", "maps": "measure", "pictures": "ingest"}
+_STAGE_OF = {"surfaces": "segment", "maps": "measure", "meshes": "atlas", "pictures": "ingest"}
 
 
 def export(reader: Reader, what: str, destination: Path, format: str | None, only: Sequence[str]) -> list[Path]:
@@ -29,11 +33,13 @@ def export(reader: Reader, what: str, destination: Path, format: str | None, onl
         raise UsageError(f"Cannot export {what!r}. {suggest(what, _DEFAULT_FORMATS)}")
     if destination.resolve().is_relative_to(str(reader.store)):
         raise UsageError("An export cannot go inside the store. Name another folder.")
-    if what in ("atlas", "models") and (only or format not in (None, _DEFAULT_FORMATS[what])):
-        raise UsageError(f"`{what}` is exported whole, as {_DEFAULT_FORMATS[what]}.")
+    if what in _WHOLE_FORMATS and (only or format not in (None, *_WHOLE_FORMATS[what])):
+        raise UsageError(f"`{what}` is exported whole, as {' or '.join(_WHOLE_FORMATS[what])}.")
     format = format or _DEFAULT_FORMATS[what]
     if what == "models":
         return [write_models(reader, destination)]
+    if what == "atlas" and format == "vtk":
+        return write_meshes({"template": template_mesh(reader)}, destination, format)
     if what == "atlas":
         return write_arrays(reader.atlas(), destination, "atlas", format)
     if what == "tables":
@@ -46,13 +52,18 @@ def export(reader: Reader, what: str, destination: Path, format: str | None, onl
 
     available = dict(reader.records([_STAGE_OF[what]]))
     if what == "maps":
-        available = {scan_id: record for scan_id, record in available.items() if "x" in record.variables}
+        # A scan that a reviewer rejected keeps its result.
+        passed = set(reader.query("select scan_id from features where qc != 'fail'")[0].to_pylist())
+        available = {name: record for name, record in available.items() if name in passed and "x" in record.variables}
     if lacking := [scan_id for scan_id in only if scan_id not in available] or ([] if available else ["any scan"]):
         raise UsageError(f"There are no {what} for {', '.join(lacking)}. The `scans` and `features` tables say why.")
     written = []
     for scan_id in only or available:
         if what == "pictures":
             written += _write_picture(reader, scan_id, destination, format)
+        elif what == "meshes":
+            meshes = scan_meshes(reader.store.results, available[scan_id])
+            written += write_meshes({f"{scan_id}.{name}": mesh for name, mesh in meshes.items()}, destination, format)
         elif what == "maps":
             written += write_arrays(
                 reader.store.results.load(available[scan_id]), destination, f"{scan_id}.maps", format

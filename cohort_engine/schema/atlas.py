@@ -21,5 +21,7 @@ COLUMNS = {
     "residual_norm_mm2": Column("number", "L² norm of the thickness residual."),
     "surface_error_um": Column("number", "RMS distance from the reconstruction to the scan's surface."),
     "thickness_error_um": Column("number", "RMS difference between their thicknesses."),
-    "converged": Column("boolean", "Whether the match had stopped improving."),
+    "flipped_faces": Column("integer", "Triangles of the reconstruction that have turned over."),
+    "gamma_signal": Column("number", "The match's γ_f. Above the atlas's, the eye is unlike all that fitted it."),
+    "converged": Column("boolean", "Whether the match had reached the scan, unfolded, and stopped improving."),
 }

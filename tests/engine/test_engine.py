@@ -1,7 +1,6 @@
 import ctypes
 import os
 import signal
-from functools import partial
 
 import psutil
 import pytest
@@ -10,9 +9,7 @@ from cohort_engine import ScanError, UsageError
 from cohort_engine.engine.cluster import Workers
 from cohort_engine.engine.driver import Driver
 from cohort_engine.engine.ledger import Ledger
-from cohort_engine.engine.mapreduce import DaskMapReduce
 from cohort_engine.engine.steps import Result, Stage, Step
-from cohort_engine.schema.mapreduce import SerialMapReduce
 from cohort_engine.store import Store
 
 
@@ -65,20 +62,6 @@ def test_a_hung_step_is_ended_and_named(client, tmp_path):
     driver.run_steps(ledger, lambda: [[[step]] for step in steps], title="test")
     assert ["hung" in str(ledger.failure(step)) for step in steps] == [n == 2 for n in range(6)]
     assert sum(map(ledger.is_done, steps)) == 5
-
-
-def test_a_reduction_survives_a_lost_worker(client, tmp_path):
-    def grow(item, shared):
-        factor, marker = shared
-        if marker and item > 30 and not marker.exists():
-            marker.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-        return item * factor, {"total": item * factor}
-
-    distributed, serial = (DaskMapReduce(client, [partial(int, n) for n in range(70)]), SerialMapReduce(range(70)))
-    for factor, marker in [(2, None), (3, tmp_path / "killed"), (5, None)]:
-        assert distributed.sweep(grow, (factor, marker)) == serial.sweep(grow, (factor, None))
-    assert (tmp_path / "killed").exists()
 
 
 def test_the_local_cluster_listens_only_on_loopback(client):

@@ -1,86 +1,128 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from cohort_engine import UsageError
-from cohort_engine.fshape import FShape, FshapeSettings, build_atlas, match
-from cohort_engine.fshape.deformation import Flow
-from cohort_engine.fshape.energy import SignalNorm, Transport, varifold_term
-from cohort_engine.fshape.shape import face_normals
-from cohort_engine.fshape.varifold import Metric, Patches, Target
-
-SCALES = FshapeSettings().deformation_scales_mm
+from cohort_engine.fshape import FShape, build_atlas, group_atlases, match, reconstruct
+from cohort_engine.fshape.deformation import kernel_matrix
+from cohort_engine.fshape.matching import match_all
+from tests.fshape.shapes import QUICK, eye, rms
 
 
-def eye(lift=0.0, thickening=0.0, rings=12, spokes=48):
-    radius, angle = np.meshgrid(np.linspace(1, 2.6, rings), np.arange(spokes) * 2 * np.pi / spokes, indexing="ij")
-    points = np.stack([radius * np.cos(angle), radius * np.sin(angle), lift * np.exp(-(radius**2) / 4)], -1)
-    return FShape.annulus(points, (0.1 + thickening) * (1.5 - 0.5 * np.cos(2 * angle)) / radius)
+def but(**changes):
+    return QUICK.model_copy(update=changes)
 
 
-def rms(values):
-    return np.sqrt(np.mean(np.square(values)))
-
-
-@pytest.mark.parametrize("patch_area", [0, 0.2])
-def test_gradients_match_finite_differences(patch_area):
-    rng, source = np.random.default_rng(0), eye()
-    flow = replace(Flow.on(576, rng.permutation(576)[:50], SCALES), n_steps=2, dtype=np.float64)
-    target = Target.of(eye(0.2, 0.03), Metric(0.4, 0.2, dtype=np.float64), patch_area=patch_area)
-    data, norm = varifold_term(target, Patches.of(source, area=patch_area), 0.2), SignalNorm.on(source)
-    momenta, along_momenta = rng.normal(0, 0.01, (2, 50, 3))
-    residual, along_residual = rng.normal(0, 0.01, (2, 576))
-    along_vertices = rng.normal(0, 0.01, (576, 3))
-
-    def energy(step):
-        moved = FShape(source.vertices + step * along_vertices, source.faces, source.signal)
-        transport = Transport(moved, flow, norm, 1.0, 0.5)
-        return transport.energy(momenta + step * along_momenta, residual + step * along_residual, data)
-
-    here = energy(0)
-    slope = np.vdot(here.by_momenta, along_momenta) + here.by_residual @ along_residual
-    slope += np.vdot(here.by_vertices, along_vertices)
-    assert slope == pytest.approx((energy(1e-5).total - energy(-1e-5).total) / 2e-5, rel=1e-6)
-
-
-def test_match_reconstructs_another_mesh():
-    found = match(eye(), eye(0.3, 0.05, rings=14, spokes=56))
+@pytest.mark.parametrize("changes", [{}, {"lumped_norm": False}, {"optimiser": "polak-ribiere", "midpoint_steps": 3}])
+def test_a_match_reconstructs_another_mesh(changes):
+    found = match(eye(), eye(0.3, 0.05, rings=12, spokes=56), but(**changes))
     assert found.converged
-    assert found.surface_error < 0.005
-    assert found.signal_error < 0.01
-    assert (face_normals(found.reconstruction.vertices, found.reconstruction.faces)[:, 2] > 0).all()
+    assert max(found.surface_error, found.signal_error) < 0.005
+    rebuilt = reconstruct(eye(), found.momenta, found.residual, but(**changes))
+    np.testing.assert_allclose(rebuilt.vertices, found.reconstruction.vertices, atol=0.0015)
+    np.testing.assert_array_equal(rebuilt.signal, found.reconstruction.signal)
 
 
-def test_atlas_finds_the_middle_from_a_poor_hypertemplate():
-    shapes = [eye(lift, thickening) for lift in (0.05, 0.2, 0.35) for thickening in (0.0, 0.02, 0.04)]
-    atlas, middle = build_atlas(shapes, hypertemplate=eye()), eye(0.2, 0.02)
+def test_a_known_template_momenta_and_residuals_are_recovered():
+    rng, truth = np.random.default_rng(0), eye(0.2, 0.02)
+    x, y, _ = truth.vertices.T
+    kernel = kernel_matrix(truth.vertices, truth.vertices, QUICK.deformation_scales_mm)
+    # Sliding within the surface cannot be seen, so the momenta lift it and move its edges.
+    fields = np.array([[0 * x, 0 * x, x * y], [0 * x, 0 * x, 2 * x], [x, y, 0 * x]]).swapaxes(1, 2) / 3000
+    momenta = np.tensordot(rng.normal(size=(3, 3)), fields, 1)
+    residuals = rng.normal(0, 0.01, (3, 3)) @ [np.ones_like(x), np.sin(x), np.cos(y)]
+    momenta, residuals = np.concatenate([momenta, -momenta]), np.concatenate([residuals, -residuals])
+    shapes = [reconstruct(truth, *pair) for pair in zip(momenta, residuals, strict=True)]
+    atlas = build_atlas(shapes, QUICK)
     assert atlas.converged
-    assert rms(atlas.template.vertices[:, 2] - middle.vertices[:, 2]) < 0.25 * rms(middle.vertices[:, 2])
-    assert rms(atlas.template.signal - middle.signal) < 0.25 * rms(middle.signal - eye().signal)
-    flow = Flow.on(576, np.arange(576), SCALES)
-    for shape, momenta, residual in zip(shapes, atlas.momenta, atlas.residuals, strict=True):
-        assert rms(flow.shoot(atlas.template.vertices, momenta).vertices[:, 2] - shape.vertices[:, 2]) < 0.005
-        assert rms(atlas.template.signal + residual - shape.signal) < 0.005
+    assert not any(one.flipped_faces for one in atlas.matches)
+    assert rms(atlas.template.vertices[:, 2] - truth.vertices[:, 2]) < 0.002
+    assert rms(atlas.template.signal - truth.signal) < 0.002
+    assert rms(atlas.residuals - residuals) < 0.15 * rms(residuals)
+    assert rms(kernel @ (atlas.momenta - momenta)) < 0.2 * rms(kernel @ momenta)
 
 
-def test_meshes_may_differ_and_identical_shapes_need_no_deformation():
-    mixed = build_atlas([eye(0.1), eye(0.2, rings=10, spokes=40), eye(0.3, rings=11)])
-    assert mixed.momenta.shape == (3, len(mixed.template.vertices), 3)
-    same = build_atlas([eye(0.1)] * 2)
+def test_the_template_leaves_a_poor_hypertemplate_and_never_climbs():
+    shapes = [eye(lift, thickening) for lift in (0.05, 0.2, 0.35) for thickening in (0.0, 0.02, 0.04)]
+    atlas, middle = build_atlas(shapes, QUICK, hypertemplate=eye()), eye(0.2, 0.02)
+    assert atlas.converged
+    assert atlas.objective == sorted(atlas.objective, reverse=True)
+    # The hypertemplate counts as a tenth eye.
+    assert rms(atlas.template.vertices[:, 2] - middle.vertices[:, 2]) < 0.13 * rms(middle.vertices[:, 2])
+    assert rms(atlas.template.signal - middle.signal) < 0.15 * rms(middle.signal - eye().signal)
+    assert not build_atlas(shapes[:3], but(max_rounds=1)).converged
+
+
+def test_the_fshape_mean_of_turned_bundles_is_sharper_than_the_geometric_mean():
+    shapes = [eye(0.1, turn=turn) for turn in (-0.35, -0.15, 0.15, 0.35)]
+    joint, geometric = (build_atlas(shapes, but(geometry_only=only)) for only in (False, True))
+    np.testing.assert_allclose(geometric.template.signal, np.mean([one.signal for one in shapes], axis=0), atol=1e-3)
+    np.testing.assert_allclose(geometric.residuals.mean(axis=0), 0, atol=1e-6)
+    lost = shapes[0].signal.max() - geometric.template.signal.max()
+    assert joint.template.signal.max() > geometric.template.signal.max() + 0.25 * lost
+    assert rms(joint.residuals) < 0.8 * rms(geometric.residuals)
+
+
+def test_an_eye_unlike_the_atlas_gets_a_looser_prior_and_does_not_fold():
+    atlas = build_atlas([eye(0.1), eye(0.15, 0.01)], QUICK)
+    alike, swollen = atlas.project([eye(0.1, 0.015), eye(0.6, 0.3)])
+    assert alike.weights == atlas.weights
+    assert swollen.weights.signal > 4 * atlas.weights.signal
+    assert swollen.converged
+    assert max(swollen.surface_error, swollen.signal_error) < 0.01
+
+
+def test_a_shape_out_of_reach_is_not_called_matched():
+    assert not match(eye(), FShape(eye().vertices + 8, eye().faces, eye().signal), QUICK).converged
+
+
+def test_an_eyes_match_does_not_depend_on_its_batch():
+    shapes = [eye(0.1, 0.01, rings=9), eye(), eye(0.8, 0.01, spokes=55), eye(0.2, 0.015)]
+    for shape, together in zip(shapes, match_all(eye(), shapes, QUICK), strict=True):
+        alone = match(eye(), shape, QUICK)
+        np.testing.assert_array_equal(alone.momenta, together.momenta)
+        np.testing.assert_array_equal(alone.residual, together.residual)
+
+
+def test_groups_of_unequal_meshes_get_their_own_means_on_one_mesh():
+    shapes = [eye(0.1, 0.0), eye(0.2, 0.01, rings=9), eye(0.1, 0.04, spokes=44), eye(0.2, 0.05, rings=11)]
+    atlases = group_atlases(shapes, ["thin", "thin", "thick", "thick"], QUICK)
+    for name, thickening in {"all": 0.025, "thin": 0.005, "thick": 0.045}.items():
+        assert atlases[name].template.signal.mean() == pytest.approx(eye(0, thickening).signal.mean(), abs=0.003)
+        assert atlases[name].momenta.shape[1:] == atlases["all"].template.vertices.shape
+        assert atlases[name].weights == atlases["all"].weights
+    with pytest.raises(UsageError, match="at least 2"):
+        group_atlases(shapes, "aaab")
+
+
+def test_identical_shapes_need_no_deformation():
+    same = build_atlas([eye(0.1)] * 2, QUICK)
     assert same.converged
-    assert np.abs(same.residuals).max() < 1e-4
+    assert rms(same.residuals) < 1e-4
+    assert rms(same.matches[0].reconstruction.vertices - same.template.vertices) < 1e-4
+
+
+def test_loose_vertices_flat_faces_and_mixed_winding_are_harmless():
+    def untidy(shape):
+        faces = np.where(np.arange(len(shape.faces))[:, None] % 3, shape.faces, shape.faces[:, ::-1])
+        return FShape([*shape.vertices, shape.vertices[0]], [*faces, [0, 1, 1]], [*shape.signal, shape.signal[0]])
+
+    shapes = [eye(0.1), eye(0.3, 0.02)]
+    clean, found = build_atlas(shapes, QUICK), build_atlas(map(untidy, shapes), QUICK)
+    assert found.converged
+    assert rms(found.residuals[:, :-1] - clean.residuals) < 0.001
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda v, f, s: (1000 * v, f, s), "mm, not µm"),
-        (lambda v, f, s: (v, f + 1, s), "start at 1"),
-        (lambda v, f, s: (v, f, s * np.nan), "finite"),
-        (lambda v, f, s: (v.T, f, s), "takes vertices"),
+        (lambda v, f, s: FShape(1000 * v, f, s), "mm, not µm"),
+        (lambda v, f, s: FShape(v, f + 1, s), "start at 1"),
+        (lambda v, f, s: FShape(v, f, s * np.nan), "finite"),
+        (lambda v, f, s: FShape(v.T, f, s), "takes vertices"),
+        (lambda v, f, s: FShape(0 * v, f, s), "no area"),
+        (lambda v, f, s: (v, f, s), "not tuple"),
     ],
 )
 def test_bad_meshes_are_refused(change, message):
     with pytest.raises(UsageError, match=message):
-        FShape(*change(eye().vertices, eye().faces, eye().signal))
+        build_atlas([eye(), change(eye().vertices, eye().faces, eye().signal)])

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -5,9 +6,10 @@ import pytest
 
 from cohort_engine.backend import pairs
 from cohort_engine.fshape import FShape
-from cohort_engine.fshape.deformation import MIDPOINT, Flow
-from cohort_engine.fshape.energy import SignalNorm, Transport, varifold_term
-from cohort_engine.fshape.varifold import Metric, Patches, Target
+from cohort_engine.fshape.deformation import Flow, midpoint
+from cohort_engine.fshape.energy import SignalNorm, Transport, norm_gradient, varifold_term
+from cohort_engine.fshape.varifold import Metric, Patches, Targets
+from cohort_engine.fshape.weights import Weights
 
 TOLERANCE = {np.float32: 1e-5, np.float64: 1e-12}
 both_precisions = pytest.mark.parametrize("dtype", TOLERANCE)
@@ -23,14 +25,17 @@ def assert_close(actual, expected, tolerance):
 
 
 def midpoint_flow(data, dtype):
-    return Flow(tuple(data["sigmas"]), np.arange(80), 80, MIDPOINT, int(data["n_steps"]), dtype)
+    return replace(Flow.on(80, np.arange(80), tuple(data["sigmas"]), midpoint(int(data["n_steps"]))), dtype=dtype)
 
 
-def eye_energy(data, dtype, source, observed, norm, momenta, residual):
-    gamma_deformation, gamma_signal, gamma_data = data["gammas"]
-    target = Target.of(observed, Metric(float(data["sigma_g"]), float(data["sigma_f"]), dtype=dtype))
-    transport = Transport(source, midpoint_flow(data, dtype), norm, gamma_deformation, gamma_signal)
-    return transport.energy(momenta, residual, varifold_term(target, Patches.of(source), gamma_data))
+def transport(data, dtype, source, norm):
+    return Transport(source.vertices, source.signal, midpoint_flow(data, dtype), norm, Weights(*data["gammas"]))
+
+
+def eye_energies(data, dtype, source, observed, norm, momenta, residuals):
+    metric = Metric(float(data["sigma_g"]), float(data["sigma_f"]), dtype=dtype)
+    term = varifold_term(Targets.of(observed, metric), Patches.of(source, metric), data["gammas"][2])
+    return transport(data, dtype, source, norm).energy(momenta, residuals, term)
 
 
 @both_precisions
@@ -55,8 +60,8 @@ def test_hamiltonian_and_its_adjoint(dtype):
 @both_precisions
 def test_shooting(dtype):
     data = golden("shooting")
-    shot = midpoint_flow(data, dtype).shoot(data["x"], data["p"])
-    path = np.array([*(stages[0] for stages in shot.stages), shot.end])
+    shot = midpoint_flow(data, dtype).shoot(data["x"], data["p"][None])
+    path = np.concatenate([*(stages[0] for stages in shot.stages), shot.end])
     assert_close(shot.vertices - data["x"], data["x_path"][-1] - data["x"], TOLERANCE[dtype])
     assert_close(path[..., :3] + data["x"][0], data["x_path"], TOLERANCE[dtype])
     assert_close(path[..., 3:], data["p_path"], TOLERANCE[dtype])
@@ -70,19 +75,20 @@ def test_fvarifold(dtype, kernel, scale):
     scales = data["sigma_g"][scale], data["sigma_f"][scale]
     metric = Metric(*scales, str(data["normal_kernels"][kernel]), float(data["sigma_n"]), dtype)
     source = FShape(data["x"], data["faces"], data["f"])
-    target = Target.of(FShape(data["y"], data["target_faces"], data["g"]), metric)
-    found = target.distance2(Patches.of(source), source.vertices, source.signal)
+    target = Targets.of([FShape(data["y"], data["target_faces"], data["g"])], metric)
+    found = target.distance2(Patches.of(source, metric), source.vertices[None], source.signal[None])
     for value, name in zip(found, ("dist2", "grad_x", "grad_f"), strict=True):
         assert_close(value, data[name][kernel, scale], TOLERANCE[dtype])
-    own = Target.of(source, metric).norm2
-    products = own, (own + target.norm2 - found[0]) / 2, target.norm2
+    own = Targets.of([source], metric).norms2
+    products = np.concatenate([own, (own + target.norms2 - found[0]) / 2, target.norms2])
     assert_close(products, data["products"][kernel, scale], TOLERANCE[dtype])
 
 
 def test_signal_norm():
     data = golden("l2")
-    norm = SignalNorm.on(FShape(data["x"], data["faces"], data["zeta"]), lumped=False)
-    found = norm.areas, *norm.squared(data["zeta"]), norm.by_vertices(data["x"], data["zeta"])
+    shape = FShape(data["x"], data["faces"], data["zeta"])
+    norm = SignalNorm.on(shape, lumped=False)
+    found = norm.areas, *norm.squared(data["zeta"][None]), norm_gradient(shape, data["zeta"], lumped=False)
     for value, name in zip(found, ("areas", "norm2", "grad_zeta", "grad_x"), strict=True):
         assert_close(value, data[name], 1e-12)
 
@@ -91,9 +97,10 @@ def test_signal_norm():
 def test_matching_energy(dtype):
     data = golden("matching")
     source, observed = (FShape(data["x"], data["faces"], data["f"]), FShape(data["y"], data["target_faces"], data["g"]))
-    energy = eye_energy(data, dtype, source, observed, SignalNorm.on(source, lumped=False), data["p"], data["zeta"])
+    norm = SignalNorm.on(source, lumped=False)
+    energy = eye_energies(data, dtype, source, [observed], norm, data["p"][None], data["zeta"][None])
     assert_close(energy.total, data["energy"], TOLERANCE[dtype])
-    assert_close([energy.kinetic, energy.residual_norm2], data["terms"][:2], TOLERANCE[dtype])
+    assert_close(np.append(energy.kinetic, energy.residual_norm2), data["terms"][:2], TOLERANCE[dtype])
     assert_close(energy.by_momenta, data["grad_p_exact"], TOLERANCE[dtype])
     assert_close(energy.by_residual, data["grad_zeta"], TOLERANCE[dtype])
 
@@ -101,28 +108,24 @@ def test_matching_energy(dtype):
 @both_precisions
 @pytest.mark.parametrize("norm_on_template", [0, 1])
 def test_atlas_objective(dtype, norm_on_template):
+    """The two eyes' meshes differ, and share one batch."""
     data = golden("atlas")
     hypertemplate = FShape(data["x0"], data["faces"], data["f0"])
+    observed = [FShape(data[f"y{eye}"], data[f"faces{eye}"], data[f"g{eye}"]) for eye in (1, 2)]
     fixed_norm = SignalNorm.on(hypertemplate, lumped=False)
     energies = []
 
     def eyes_term(vertices, signal):
-        template = FShape(vertices, data["faces"], signal)
+        template = FShape(vertices[0], data["faces"], signal[0])
         norm = SignalNorm.on(template, lumped=False) if norm_on_template else fixed_norm
-        by_vertices = 0
-        for eye in (1, 2):
-            observed = FShape(data[f"y{eye}"], data[f"faces{eye}"], data[f"g{eye}"])
-            energies.append(eye_energy(data, dtype, template, observed, norm, data["p"][eye], data["zeta"][eye]))
-            by_norm = norm.by_vertices(vertices, data["zeta"][eye]) / (2 * data["gammas"][1] ** 2)
-            by_vertices += energies[-1].by_vertices + norm_on_template * by_norm
-        return sum(e.total for e in energies), by_vertices, sum(e.by_signal for e in energies)
+        energies.append(eyes := eye_energies(data, dtype, template, observed, norm, data["p"][1:], data["zeta"][1:]))
+        by_norm = np.array([norm_gradient(template, zeta, lumped=False) for zeta in data["zeta"][1:]])
+        by_vertices = eyes.by_vertices + norm_on_template * by_norm / (2 * data["gammas"][1] ** 2)
+        return tuple(rows.sum(axis=0, keepdims=True) for rows in (eyes.total, by_vertices, eyes.by_signal))
 
-    transport = Transport(hypertemplate, midpoint_flow(data, dtype), fixed_norm, *data["gammas"][:2])
-    whole = transport.energy(data["p"][0], data["zeta"][0], eyes_term)
-    slope = sum(
-        (energy.by_momenta * along_p).sum() + energy.by_residual @ along_zeta
-        for energy, along_p, along_zeta in zip([whole, *energies], data["dir_p"], data["dir_zeta"], strict=True)
-    )
+    whole = transport(data, dtype, hypertemplate, fixed_norm).energy(data["p"][:1], data["zeta"][:1], eyes_term)
+    slope = np.vdot(np.concatenate([whole.by_momenta, energies[0].by_momenta]), data["dir_p"])
+    slope += np.vdot(np.concatenate([whole.by_residual, energies[0].by_residual]), data["dir_zeta"])
     assert_close(whole.total, data["J"][norm_on_template], TOLERANCE[dtype])
     # The reference slope is a finite difference, itself good to 1.1e-11.
     assert_close(slope, data["directional"][norm_on_template], max(TOLERANCE[dtype], 2e-11))

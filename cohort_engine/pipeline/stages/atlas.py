@@ -15,13 +15,14 @@ def step(shape: Step, model: Record) -> Step:
 
 
 def compute(step: Step, inputs: Mapping[str, Result]) -> Result:
-    from cohort_engine.fshape import match
+    from cohort_engine.fshape.matching import match_all
 
     observed = inputs["shape"]
     if observed.dataset is None:
         return Result(values=observed.values)
-    shapes = fshape.from_dataset(inputs["template"].arrays), fshape.from_dataset(observed.dataset)
-    found = match(*shapes, AtlasSettings(**step.parameters))
+    model, settings = inputs["template"], AtlasSettings(**step.parameters)
+    shapes = [fshape.from_dataset(observed.dataset)]
+    (found,) = match_all(fshape.from_dataset(model.arrays), shapes, settings, model.values.get("gamma_signal", 0))
     covered = observed.dataset["covered"].to_numpy()[found.nearest]
     return Result(
         make_dataset({"momenta": found.momenta, "residuals": found.residual, "covered": covered}),
@@ -30,9 +31,11 @@ def compute(step: Step, inputs: Mapping[str, Result]) -> Result:
             "residual_norm_mm2": found.residual_norm,
             "surface_error_um": 1000 * found.surface_error,
             "thickness_error_um": 1000 * found.signal_error,
+            "flipped_faces": found.flipped_faces,
+            "gamma_signal": found.weights.signal,
             "converged": found.converged,
         },
     )
 
 
-STAGE = Stage("atlas", 1, compute)
+STAGE = Stage("atlas", 2, compute)

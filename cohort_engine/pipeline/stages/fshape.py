@@ -1,11 +1,11 @@
-"""Cut a cube's posterior RNFL surface, with its thickness, for the atlas."""
+"""Cut a cube's surface, with a thickness, for the atlas."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from cohort_engine.engine.steps import Result, Stage, Step
 from cohort_engine.pipeline.stages.bmo import own_results
-from cohort_engine.schema.atlas_settings import AtlasSettings
+from cohort_engine.schema.atlas_settings import AtlasSettings, FshapeSettings
 from cohort_engine.schema.variables import join_datasets, make_dataset
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from cohort_engine.fshape import FShape
 
-_MESH_SETTINGS = {"bmo_margin_mm", "outer_radius_mm", "spokes", "rings"}
+_MESH_SETTINGS = set(AtlasSettings.model_fields) - {*FshapeSettings.model_fields, "max_training_eyes"}
 
 
 def step(bmo: Step, settings: AtlasSettings, magnification: float | None) -> Step:
@@ -47,4 +47,4 @@ def from_dataset(dataset: "xr.Dataset") -> "FShape":
     return FShape(dataset["vertices"], dataset["faces"], dataset["signal"])
 
 
-STAGE = Stage("fshape", 1, compute)
+STAGE = Stage("fshape", 2, compute)
