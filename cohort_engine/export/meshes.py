@@ -26,7 +26,7 @@ def write_meshes(meshes: Mapping[str, Mesh], folder: str | Path, format: str = "
 
 
 def _write_vtk(mesh: Mesh, stream: BinaryIO) -> None:
-    import meshio
+    import meshio  # type: ignore[import-untyped]
 
     values = {name: array.astype(float) for name, array in mesh.values.items()}
     # Version 4.2 of the format, since programs built on VTK 8 cannot read a later one.

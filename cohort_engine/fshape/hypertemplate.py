@@ -20,7 +20,7 @@ def mean_shape(shapes: MapReduce, faces: NDArray) -> FShape:
 
 
 def choose_hypertemplate(shapes: Sequence[FShape], settings: FshapeSettings, mesh: FShape | None = None) -> FShape:
-    """The mean if the shapes' vertices correspond. If not, the mean of rough matches from `mesh` or a middling shape."""
+    """The mean if the shapes' vertices correspond. If not, that of rough matches from `mesh` or a middling shape."""
     areas, first = np.array([vertex_areas(shape).sum() for shape in shapes]), shapes[0]
     if all(s.signal.shape == first.signal.shape and np.array_equal(s.faces, first.faces) for s in shapes):
         mean = mean_shape(SerialMapReduce(shapes), first.faces)

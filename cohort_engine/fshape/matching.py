@@ -45,7 +45,7 @@ def match_all(
     template: FShape, shapes: Sequence[FShape], settings: FshapeSettings | None = None, least_gamma_signal: float = 0.0
 ) -> list[Match]:
     """Each as if alone, though a GPU takes many at once. `least_gamma_signal` is the γ_f of the template's atlas."""
-    settings, matches = settings or FshapeSettings(), {}
+    settings, matches = settings or FshapeSettings(), dict[int, Match]()
     require_shapes([template, *shapes])
     if not shapes:
         return []

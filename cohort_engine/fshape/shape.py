@@ -59,7 +59,7 @@ class FShape:
     @cached_property
     def neighbourly_faces(self) -> NDArray[np.int32]:
         """The faces in a k-d tree's order: every aligned run whose length is a power of two is a compact cell."""
-        centres, position = self.vertices[self.faces].mean(axis=1), np.arange(len(self.faces))
+        centres, position = self.vertices[self.faces].mean(axis=1).round(6), np.arange(len(self.faces))
         order = position
         for level in range(len(position).bit_length(), 1, -1):
             cell, starts, placed = position >> level, position[:: 1 << level], centres[order]

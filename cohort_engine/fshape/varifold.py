@@ -54,7 +54,7 @@ class Patches:
         senses = is_real * np.where((normals[face] * normals[face[0]]).sum(axis=-1) < 0, -0.5, 0.5)
         stretch = np.sqrt(pairs.LOG2_E) / np.array([metric.sigma_g] * 3 + [metric.sigma_f])[:, None]
         corners = Corners(shape.neighbourly_faces[face.ravel()].T, len(shape.vertices))
-        return cls(corners, *(to_device(np.ascontiguousarray(one)) for one in (shares, senses, stretch)), metric)
+        return cls(corners, to_device(shares.copy()), to_device(senses.copy()), to_device(stretch), metric)
 
     def diracs(self, vertices: NDArray, signal: NDArray) -> "Diracs":
         """Of `(eye, vertex, 3)` and `(eye, vertex)`."""

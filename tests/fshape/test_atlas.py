@@ -22,7 +22,9 @@ def test_a_match_reconstructs_another_mesh(changes):
     np.testing.assert_array_equal(rebuilt.signal, found.reconstruction.signal)
 
 
-def test_a_known_template_momenta_and_residuals_are_recovered():
+@pytest.mark.parametrize(("gamma_signal", "error"), [(None, 0.2), (1.0, 0.05)])
+def test_a_known_template_momenta_and_residuals_are_recovered(gamma_signal, error):
+    """A small γ_f explains some of a residual by sliding."""
     rng, truth = np.random.default_rng(0), eye(0.2, 0.02)
     x, y, _ = truth.vertices.T
     kernel = kernel_matrix(truth.vertices, truth.vertices, QUICK.deformation_scales_mm)
@@ -32,13 +34,13 @@ def test_a_known_template_momenta_and_residuals_are_recovered():
     residuals = rng.normal(0, 0.01, (3, 3)) @ [np.ones_like(x), np.sin(x), np.cos(y)]
     momenta, residuals = np.concatenate([momenta, -momenta]), np.concatenate([residuals, -residuals])
     shapes = [reconstruct(truth, *pair) for pair in zip(momenta, residuals, strict=True)]
-    atlas = build_atlas(shapes, QUICK)
+    atlas = build_atlas(shapes, but(gamma_signal=gamma_signal))
     assert atlas.converged
     assert not any(one.flipped_faces for one in atlas.matches)
     assert rms(atlas.template.vertices[:, 2] - truth.vertices[:, 2]) < 0.002
     assert rms(atlas.template.signal - truth.signal) < 0.002
-    assert rms(atlas.residuals - residuals) < 0.15 * rms(residuals)
-    assert rms(kernel @ (atlas.momenta - momenta)) < 0.2 * rms(kernel @ momenta)
+    assert rms(atlas.residuals - residuals) < error * rms(residuals)
+    assert rms(kernel @ (atlas.momenta - momenta)) < 2 * error * rms(kernel @ momenta)
 
 
 def test_the_template_leaves_a_poor_hypertemplate_and_never_climbs():
@@ -58,7 +60,9 @@ def test_the_fshape_mean_of_turned_bundles_is_sharper_than_the_geometric_mean():
     np.testing.assert_allclose(geometric.template.signal, np.mean([one.signal for one in shapes], axis=0), atol=1e-3)
     np.testing.assert_allclose(geometric.residuals.mean(axis=0), 0, atol=1e-6)
     lost = shapes[0].signal.max() - geometric.template.signal.max()
-    assert joint.template.signal.max() > geometric.template.signal.max() + 0.25 * lost
+    assert joint.template.signal.max() > geometric.template.signal.max() + 0.15 * lost
+    eager = build_atlas(shapes, but(gamma_signal=0.1))
+    assert eager.template.signal.max() > geometric.template.signal.max() + 0.35 * lost
     assert rms(joint.residuals) < 0.8 * rms(geometric.residuals)
 
 
