@@ -156,9 +156,7 @@ def workers(folder, sizes=()):
             started = time.perf_counter()
             Cohort(folder / f"store{count}").run(manifest=manifest, **options)
             seconds[count] = time.perf_counter() - started
-    print(
-        f"32 cubes with rasters: {seconds[1]:.1f} s on one worker, {seconds[2]:.1f} s on two: {seconds[1] / seconds[2]:.2f}x"
-    )
+    print(f"32 pairs: {seconds[1]:.1f} s on one worker, {seconds[2]:.1f} s on two: {seconds[1] / seconds[2]:.2f}x")
     stored = Cohort(folder / "store1").query("select stage, sum(seconds) / 32 as seconds from results group by all")
     print(stored, f"\n{sum(file.size for file in Store(folder / 'store1').root.list('')) / 32e6:.1f} MB a pair")
 

@@ -46,10 +46,10 @@ class Cohort:
     def __repr__(self) -> str:
         return f"Cohort({str(self.path)!r}" + (f", at={self.at!r})" if self.at else ")")
 
-    def _repr_html_(self) -> str:
+    def _repr_html_(self) -> str | None:
         from cohort_engine.pipeline.report_plots import notebook_html
 
-        return notebook_html(self._reader)
+        return notebook_html(self._reader) if Store(self.path).exists() else None
 
     @property
     def _store(self) -> Store:
@@ -82,7 +82,7 @@ class Cohort:
     @classmethod
     def demo(cls, folder: str | Path, *, workers: int | None = None, progress: bool = True) -> Self:
         """Simulate a small trial in `folder`, and run all of it into `folder/trial.store`."""
-        with Workers(None, workers) as pool:
+        with open_workers(None, workers) as pool:
             manifest = cls.simulate(folder, subjects=4, visits=2, workers=pool, progress=progress)
             cohort = cls(Path(folder) / "trial.store")
             cohort.run(manifest=manifest, client=pool.client, progress=progress)
@@ -102,7 +102,7 @@ class Cohort:
         from cohort_engine.engine.driver import Driver
         from cohort_engine.pipeline.simulation import write_trial
 
-        with nullcontext(workers) if isinstance(workers, Workers) else Workers(None, workers) as pool:
+        with nullcontext(workers) if isinstance(workers, Workers) else open_workers(None, workers) as pool:
             return write_trial(Path(folder), Driver(pool, progress), subjects=subjects, visits=visits, seed=seed)
 
     @staticmethod
@@ -186,6 +186,7 @@ class Cohort:
         store = self._store
         with pool, store.writing():
             driver = Driver(pool, progress, store.unseen)
+            pool.check(request.probe())  # Before anything is changed.
             n_damaged = repair(store, driver)
             registry = request.record()
             with store.writing():  # The store may be new.
@@ -234,12 +235,7 @@ class Cohort:
 
     def table(self, name: str, *, lazy: bool = False) -> Any:
         """A table as a pandas DataFrame, or with `lazy` as a Dask one."""
-        frame = self._reader.table(name).to_pandas()
-        if not lazy:
-            return frame
-        import dask.dataframe as dd
-
-        return dd.from_pandas(frame, chunksize=100_000)
+        return self._reader.lazy_table(name) if lazy else self._reader.table(name).to_pandas()
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> "pd.DataFrame":
         """One DuckDB SELECT over the tables. Each `?` stands for the next of `parameters`."""

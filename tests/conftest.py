@@ -2,14 +2,14 @@ import secrets
 
 import pytest
 
-from cohort_engine.engine.cluster import Workers
+from cohort_engine.pipeline.devices import open_workers
 from tests.s3 import s3_server
 
 
 @pytest.fixture(scope="session")
 def client():
     """The product's own local cluster, started once."""
-    with Workers(None, 2) as workers:
+    with open_workers(None, 2) as workers:
         yield workers.client
 
 

@@ -15,7 +15,7 @@ _TYPICAL = {
     "measure": (0.2, 0.5e6),
     "shapes": (0.01, 1e3),
     "atlas": (2.0, 0.3e6),
-    "report": (0.5, 0.1e6),
+    "report": (0.5, 0.23e6),
 }
 _SAMPLE = 50
 

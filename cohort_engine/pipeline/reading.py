@@ -1,6 +1,6 @@
 """Reads a store through one snapshot: the latest, or a lock's. It needs no `private/`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ from cohort_engine.schema.disc import SHAPE_MODELS
 from cohort_engine.schema.errors import UsageError, suggest
 from cohort_engine.schema.variables import join_datasets
 from cohort_engine.store import Record, Snapshot, Store
-from cohort_engine.store.parquet import LazyTables, select, tables_in
+from cohort_engine.store.parquet import LazyTables, StoredTable, select, tables_in
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 
 SETTINGS, MODEL_STATES = "settings.json", "models.json"
 SCAN_ARRAY_STAGES = ("ingest", "segment", "bmo", "measure")
+
+
+def _to_pandas(read: Callable[[], pa.Table]) -> Any:
+    return read().to_pandas()
 
 
 class Reader:
@@ -47,9 +51,20 @@ class Reader:
         return Settings.model_validate_json(self.snapshot.read(SETTINGS) if SETTINGS in self.snapshot.files else "{}")
 
     def table(self, name: str) -> pa.Table:
+        return self._find(name)()
+
+    def lazy_table(self, name: str) -> Any:
+        """A Dask DataFrame that is read, from this same snapshot, where it is computed."""
+        import dask.dataframe as dd
+
+        read = self._find(name)
+        like = read.schema() if isinstance(read, StoredTable) else read().schema
+        return dd.from_map(_to_pandas, [read], meta=like.empty_table().to_pandas(), enforce_metadata=False)
+
+    def _find(self, name: str) -> Callable[[], pa.Table]:
         if name not in self.tables:
             raise UsageError(f"There is no table {name!r}. {suggest(name, self.tables)}")
-        return self.tables[name]()
+        return self.tables[name]
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> pa.Table:
         return select(self.tables, sql, parameters)

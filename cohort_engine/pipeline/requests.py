@@ -1,5 +1,6 @@
 """What a user asks of a store before any computing. If any part of it is wrong, nothing changes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -11,7 +12,7 @@ from cohort_engine.pipeline.model_file import read_models
 from cohort_engine.pipeline.origins import is_remote, list_scans
 from cohort_engine.pipeline.plan import Plan, PlannedScan
 from cohort_engine.pipeline.registry import Pin, Registry, Source, load_registry, update_registry
-from cohort_engine.pipeline.sources import touched_sources
+from cohort_engine.pipeline.sources import probe_of, touched_sources
 from cohort_engine.pipeline.status import Status
 from cohort_engine.pipeline.tables import open_ledger, publish_tables, published_status, status_of
 from cohort_engine.pipeline.upkeep.verify import noted_damage
@@ -48,6 +49,9 @@ class Request:
         remote = listings() if listings.cache_info().currsize else {}
         return cls(store, rows, chosen, {} if models is None else read_models(models), remote)
 
+    def probe(self) -> Callable[[], str | None]:
+        return probe_of(self.store if self.store.exists() else None, [row.path for row in self.rows])
+
     def record(self) -> Registry:
         """Take it into the store, making the store if need be."""
         if self.models:
@@ -56,6 +60,8 @@ class Request:
         for record, dataset in self.models.values():
             if not self.store.results.find(record.stage, record.key):
                 self.store.results.commit(record, dataset)
+        if self.settings and self.store.exists() and self.settings.masked != load_registry(self.store).settings.masked:
+            self.store.root.delete("report")  # It may show what is now to be masked.
         registry = update_registry(self.store, self._apply)
         if not published_status(self.store):
             publish_tables(self.store, open_ledger(self.store, remember_setbacks=True))

@@ -34,7 +34,8 @@ _FILTERED_SCANS = (
 class Run:
     def __init__(self, store: Store, registry: Registry, driver: Driver) -> None:
         self.store, self.registry = store, registry
-        self.driver = replace(driver, probe=probe_of(store, registry), time_limit_s=registry.settings.time_limit_s)
+        unread = [entry.path for entry in registry.scans.values() if not entry.source.digest]
+        self.driver = replace(driver, probe=probe_of(store, unread), time_limit_s=registry.settings.time_limit_s)
         self._last_plan: Plan | None = None
 
     @cached_property

@@ -1,6 +1,6 @@
 """Keeps each scan's source digest up to date. Only a file that has been touched is read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain, islice
@@ -48,15 +48,15 @@ def touched_sources(registry: Registry) -> tuple[list[Listing], dict[Listing, So
     return touched, unavailable
 
 
-def probe_of(store: Store, registry: Registry) -> Callable[[], str | None]:
+def probe_of(store: Store | None, paths: Sequence[str]) -> Callable[[], str | None]:
     """A check for each worker, that it sees the store and a scan from each of several folders that we can see."""
-    newest = reversed(registry.scans.values())
-    by_folder = {entry.path.rpartition("/")[0]: entry.path for entry in islice(newest, 1000)}
+    by_folder = {path.rpartition("/")[0]: path for path in reversed(paths)}
     return partial(_unseen, store, [path for path in islice(by_folder.values(), 8) if origins.is_there(path)])
 
 
-def _unseen(store: Store, paths: list[str]) -> str | None:
-    return store.unseen() or next((f"the scan {path}" for path in paths if not origins.is_there(path)), None)
+def _unseen(store: Store | None, paths: list[str]) -> str | None:
+    missing = (f"the scan {path}" for path in paths if not origins.is_there(path))
+    return (store.unseen() if store else None) or next(missing, None)
 
 
 def _side_stamp(fields: dict[str, Any]) -> list[Any] | None:

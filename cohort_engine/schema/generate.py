@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from cohort_engine.schema.cluster import cluster_json_schema
 from cohort_engine.schema.columns import DESCRIBED_TABLES, VISIT_MEASURES
 from cohort_engine.schema.inputs import MANIFEST
 from cohort_engine.schema.kinds import Column
@@ -20,6 +21,7 @@ def generated_files() -> dict[str, str]:
     """Contents by path from the project's root."""
     schemas = {
         "settings": Settings.model_json_schema(),
+        "cluster": cluster_json_schema(),
         "manifest": _row_schema("One row of a manifest.", MANIFEST) | {"required": ["subject", "path"]},
         "variables": {name: variable._asdict() for name, variable in VARIABLES.items()},
         **{f"tables/{name}": _row_schema(table.meaning, table.columns) for name, table in DESCRIBED_TABLES.items()},

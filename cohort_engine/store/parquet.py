@@ -54,6 +54,9 @@ class StoredTable:
     def __call__(self) -> pa.Table:
         return read_table(self.snapshot, self.name)
 
+    def schema(self) -> pa.Schema:
+        return pq.read_schema(self.checked_path() or pa.BufferReader(self.snapshot.read(self.name + SUFFIX)))
+
     def checked_path(self) -> str | None:
         """Of a file that DuckDB can open itself, to read only the columns and rows that a query needs."""
         name = f"{self.snapshot.folder}/{self.name}{SUFFIX}"
