@@ -112,8 +112,9 @@ def _find(volume: Volume, landmarks: Landmarks, steering: Steering) -> _Found:
     layered = view.retina & ~opening & visibility.near_evidence(volume, trusted | opening)
     layered &= ~visibility.is_collapsed(volume, ilm, membrane, from_disc)
 
+    rnfl_bottom, rnfl_doubt = find_rnfl_bottom(volume, ilm, guide, from_disc)
     whole = {
-        "rnfl_bottom": find_rnfl_bottom(volume, ilm, guide, from_disc),
+        "rnfl_bottom": rnfl_bottom,
         "rpe_top": find_rpe_top(volume, guide),
         "choroid_bottom": find_choroid_bottom(volume, guide, from_disc),
     }

@@ -32,16 +32,16 @@ def find_rpe_bottom(volume: Volume, guide_um: NDArray) -> NDArray[np.float32]:
 
 def find_rpe_top(volume: Volume, guide_um: NDArray) -> NDArray[np.float32]:
     """The pigment epithelium often has the stronger upper edge; the ellipsoid zone's has only dark above."""
-    band = volume.band(guide_um, (-120, -16), step_um=4, pitch_um=60 if volume.grid.is_cube else 30).blurred(85)
+    band = volume.band(guide_um, (-120, -16), step_um=4, pitch_um=60 if volume.grid.is_cube else 30).blurred(130)
     above = band.mean(-32, -3)
     passed = above - np.minimum.accumulate(above, axis=-1)
     thickness = -band.offsets_um / band.obliquity(guide_um)
-    implausible = 0.037 * np.maximum(47 - thickness, 0) + 0.002 * np.maximum(thickness - 42, 0)
-    reward = band.rise(4.5) + 0.05 * band.mean(0, 12) - 0.44 * passed - implausible
+    implausible = 0.037 * np.maximum(45 - thickness, 0) + 0.003 * np.maximum(thickness - 42, 0)
+    reward = band.rise(4.5) + 0.1 * band.mean(0, 12) - 0.35 * passed - implausible
     # The complex is nearly as thick everywhere, so its usual thickness settles the doubtful stretches.
     overall = reward.mean(axis=(0, 1), keepdims=True) if volume.grid.is_cube else band.grid.blur(reward, 1500)
     reward -= 0.0025 * np.abs(band.offsets_um - band.offsets_um[overall.argmax(axis=-1)][..., None])
-    return band.search(reward, stiffness=0.8, span_um=(-92, -32))
+    return band.search(reward, stiffness=1.5, span_um=(-92, -32))
 
 
 def membrane_evidence(volume: Volume, membrane_um: NDArray, ilm_um: NDArray) -> NDArray[np.float32]:
