@@ -42,6 +42,8 @@ FIGURES = {
     "qc_membrane_evidence": "Median `membrane_evidence` outside the disc.",
     "qc_ilm_unsupported_fraction": "Share of the ILM, away from the disc, with no edge in the image.",
     "qc_rnfl_unsupported_fraction": "The same for the RNFL's lower edge.",
+    "qc_rnfl_doubt_um": "How far the RNFL's lower edge moves, on average, when its search is nudged up and down.",
+    "qc_choroid_doubt_um": "The same for the choroid's lower edge.",
     "qc_broken_fraction": "Share of the A-scans within 0.3 mm of a step in the retina's thickness.",
     "qc_axial_jump_um": "A cube's largest axial movement from one B-scan to the next. It is corrected.",
     "qc_saccade_um": "A cube's largest sideways break from one B-scan to the next. It is not corrected.",

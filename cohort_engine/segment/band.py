@@ -85,6 +85,18 @@ class Band:
         (at,) = find_surfaces(SurfaceProblem(costs, rules, first), solver=self.settings.solver)
         return self.guide_um + self.grid.expand(self.offsets_um[0] + self.step_um * _between_samples(reward, at))
 
+    def search_with_doubt(
+        self, reward: NDArray, stiffness: float, nudge: float, reach_um: float, span_um: tuple[float, float] | None = None
+    ) -> tuple[NDArray, NDArray]:
+        """The mean of the best surface and of those nudged up and down from it; and how far apart those two lie.
+
+        A surface that the image settles does not move. One with a rival nearly as good leaps to it.
+        """
+        best = self.search(reward, stiffness, span_um)
+        tilt = nudge * np.clip(self.below(best) / reach_um, -1, 1)
+        shallow, deep = (self.search(reward + way * tilt, stiffness, span_um) for way in (-1, 1))
+        return (shallow + best + deep) / 3, deep - shallow
+
 
 def _slab_weights(centres: NDArray, thickness: float, start: float, stop: float) -> NDArray:
     overlap = np.maximum(np.minimum(centres + thickness / 2, stop) - np.maximum(centres - thickness / 2, start), 0)

@@ -10,7 +10,8 @@ from cohort_engine.segment.volume import Volume
 _THINNEST_UM, _THICKEST_UM = 24.0, 520.0
 
 
-def find_choroid_bottom(volume: Volume, membrane_um: NDArray, from_disc_um: NDArray) -> NDArray[np.float32]:
+def find_choroid_bottom(volume: Volume, membrane_um: NDArray, from_disc_um: NDArray) -> tuple[NDArray, NDArray]:
+    """The surface, and its doubt in µm."""
     is_cube = volume.grid.is_cube
     band = volume.band(membrane_um, (0, _THICKEST_UM + 64), step_um=8, pitch_um=60 if is_cube else 24)
     # Shadows run straight down, so the pattern is sought in the change with depth.
@@ -28,5 +29,6 @@ def find_choroid_bottom(volume: Volume, membrane_um: NDArray, from_disc_um: NDAr
     brightening = (wall.values - 0.5 * np.minimum(np.median(wall.values, axis=(0, 1)), 0)) * gain
     reward = ending + 1.5 * np.maximum(brightening, -0.034) - 0.0006 * band.offsets_um
     reward *= np.clip(wall.grid.reduce(from_disc_um) / 100, 0.1, 1)[..., None]
-    bottom = wall.search(reward, stiffness=0.3 if is_cube else 0.6, span_um=(_THINNEST_UM, _THICKEST_UM))
-    return membrane_um + volume.grid.blur(bottom - membrane_um, 120)
+    stiffness, span = 0.3 if is_cube else 1.2, (_THINNEST_UM, _THICKEST_UM)
+    bottom, doubt = wall.search_with_doubt(reward, stiffness, nudge=0.025, reach_um=40, span_um=span)
+    return membrane_um + volume.grid.blur(bottom - membrane_um, 120), volume.grid.blur(doubt, 120)

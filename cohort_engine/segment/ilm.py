@@ -1,10 +1,14 @@
 """The inner limiting membrane: the first rise in brightness, with no tissue above it."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
 from cohort_engine.segment.band import Band
 from cohort_engine.segment.volume import Volume
+
+_FORGOTTEN_UM = 450.0  # Something this far above an edge, such as a ghost image, does not cover it.
 
 
 def find_ilm(volume: Volume, overview: Band) -> NDArray[np.float32]:
@@ -30,11 +34,21 @@ def find_ilm(volume: Volume, overview: Band) -> NDArray[np.float32]:
 def _first_tissue(band: Band, noise: float) -> NDArray:
     """Where the inner retina is dim, the outer has the stronger edge. It is told by what lies above and below it."""
     outer_complex = (band.mean(-36, 0) - band.mean(-105, -65)) / _local_light(band)
-    is_last = np.clip((0.35 - band.best_below(outer_complex, 130)) / 0.07, 0, 1)
-    # Haze that fills the vitreous is no cover.
-    cover = band.mean(-240, -50) - 0.7 * np.maximum(band.mean(-520, -360), 0)
+    below = band.best_below(outer_complex, 130)
+    # A vessel's shadow hides the outer retina only briefly.
+    is_last = np.clip((0.35 - np.maximum(below, band.grid.blur(below, 120))) / 0.07, 0, 1)
+    cover = band.mean(-240, -50) - 0.7 * _haze(band)
     is_covered = np.clip((band.grid.blur(cover, 40) - 0.007) / 0.04, 0, 1)
     return _contrast(band, 32) * (1 - is_last * is_covered) - 0.013 * _tissue_above(band, noise)
+
+
+def _haze(band: Band) -> NDArray:
+    """The vitreous's own brightness, from far above each sample. It is taken to go on above the window."""
+    depth = band.below(np.zeros_like(band.guide_um))
+    top = (depth > 16) & (depth < 80)
+    at_top = (band.values * top).sum(axis=-1) / np.maximum(top.sum(axis=-1), 1)
+    values = np.where(depth > 16, band.values, min(float(np.percentile(at_top, 30)), 0.15))
+    return np.maximum(replace(band, values=values).mean(-520, -360), 0)
 
 
 def _local_light(band: Band) -> NDArray:
@@ -49,4 +63,6 @@ def _contrast(band: Band, depth_um: float) -> NDArray:
 
 def _tissue_above(band: Band, noise: float) -> NDArray:
     tissue = np.clip(band.values - 0.12 * _local_light(band) - noise, 0, 0.07) * np.float32(band.step_um)
-    return np.cumsum(tissue, axis=-1) - tissue
+    total, reach = np.cumsum(tissue, axis=-1) - tissue, round(_FORGOTTEN_UM / band.step_um)
+    total[..., reach:] -= total[..., :-reach].copy()
+    return total

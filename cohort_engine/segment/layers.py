@@ -13,6 +13,8 @@ from cohort_engine.schema.layers import SURFACES
 from cohort_engine.schema.variables import make_dataset
 from cohort_engine.segment import visibility
 from cohort_engine.segment.anchors import Pins
+from cohort_engine.segment.bmo.find import find_opening
+from cohort_engine.segment.bmo.view import View
 from cohort_engine.segment.choroid import find_choroid_bottom
 from cohort_engine.segment.given import Surfaces, adopt, differences, given_surfaces, steer_given
 from cohort_engine.segment.ilm import find_ilm
@@ -24,7 +26,7 @@ from cohort_engine.segment.recovery import recover_ilm
 from cohort_engine.segment.rnfl import find_rnfl_bottom
 from cohort_engine.segment.spline import thin_plate
 from cohort_engine.segment.steering import Steering
-from cohort_engine.segment.support import motion_figures, surface_figures
+from cohort_engine.segment.support import mean_where, motion_figures, surface_figures
 from cohort_engine.segment.volume import Volume
 
 
@@ -56,7 +58,7 @@ def segment_layers(scan: xr.Dataset, settings: SegmentSettings | None, pins: dic
     if pins and not volume.has_signal:
         raise ScanError("No retina stands out from the noise, so no surface can follow the points. Reject the scan.")
     is_usable = volume.has_signal and (volume.is_upright or pins)
-    found = _find(volume, landmarks, steering) if is_usable else _nothing(grid.native_shape)
+    found = _find(scan, volume, landmarks, steering) if is_usable else _nothing(grid.native_shape)
     given = steer_given(given, found.surfaces, steering, found.opening, found.shift_um)
     surfaces, recovered = found.surfaces, found.recovered
     figures = {"qc_noise": volume.noise, "qc_inversion": volume.inversion, **found.figures}
@@ -82,7 +84,7 @@ def _nothing(shape: tuple[int, int]) -> _Found:
     return _Found(dict.fromkeys(SURFACES, unknown), np.zeros(shape[0]), unknown, nowhere, nowhere, {})
 
 
-def _find(volume: Volume, landmarks: Landmarks, steering: Steering) -> _Found:
+def _find(scan: xr.Dataset, volume: Volume, landmarks: Landmarks, steering: Steering) -> _Found:
     grid = volume.grid
     alignment = align_bscans(volume)
     whole_window = (-alignment.max() - 48, volume.depth_um - alignment.min() + 16)
@@ -100,10 +102,19 @@ def _find(volume: Volume, landmarks: Landmarks, steering: Steering) -> _Found:
     evidence, opening, trusted, view = _assess(volume, ilm, membrane, landmarks)
     from_disc = grid.distance_um(opening)
     shift = axial_shift(membrane, trusted & (from_disc > 500)) if grid.is_cube else alignment[:, 0]
-    # The last stretch before the opening is where the search is most easily led down the canal's wall.
-    plate = shift[:, None] + thin_plate(grid, membrane - shift[:, None], trusted & (from_disc > 60), scale_um=120)
-    membrane = landmarks.meet(membrane + np.clip(1 - (from_disc - 30) / 60, 0, 1) * (plate - membrane))
-    membrane = steering.meet("rpe_bottom", membrane)
+
+    def plate_through(mask: NDArray) -> NDArray:
+        return shift[:, None] + thin_plate(grid, membrane - shift[:, None], mask, scale_um=120)
+
+    # The last stretch before the evidence stops is where the search is most easily led down the canal's wall.
+    sure, doubtful = trusted & (from_disc > 60), np.clip(1 - (from_disc - 30) / 60, 0, 1)
+    bridged = np.where(view.retina | opening, membrane + doubtful * (plate_through(sure) - membrane), np.nan)
+    draft = {"ilm": ilm, "rpe_bottom": bridged, "axial_shift_um": shift, "membrane_evidence": evidence}
+    # The search for the BMO has finer tests, which tell the membrane from the sclera and lamina that it runs on into.
+    opening = landmarks.between(opening | find_opening(View(scan, make_dataset(draft), volume)))
+    plate, from_disc = plate_through(sure & ~opening), grid.distance_um(opening)
+    membrane = membrane + np.maximum(doubtful, 1 - from_disc / 40) * (plate - membrane)
+    membrane = steering.meet("rpe_bottom", landmarks.meet(membrane))
     guide = plate + grid.blur(membrane - plate, 40)
 
     ilm_seen = view.retina & visibility.shows_ilm(volume, ilm, membrane, from_disc)
@@ -113,19 +124,21 @@ def _find(volume: Volume, landmarks: Landmarks, steering: Steering) -> _Found:
     layered &= ~visibility.is_collapsed(volume, ilm, membrane, from_disc)
 
     rnfl_bottom, rnfl_doubt = find_rnfl_bottom(volume, ilm, guide, from_disc)
-    whole = {
-        "rnfl_bottom": rnfl_bottom,
-        "rpe_top": find_rpe_top(volume, guide),
-        "choroid_bottom": find_choroid_bottom(volume, guide, from_disc),
-    }
+    choroid_bottom, choroid_doubt = find_choroid_bottom(volume, guide, from_disc)
+    whole = {"rnfl_bottom": rnfl_bottom, "rpe_top": find_rpe_top(volume, guide), "choroid_bottom": choroid_bottom}
     whole = {name: steering.steer(name, surface, shift[:, None]) for name, surface in whole.items()}
     whole |= {"ilm": steering.meet("ilm", ilm), "rpe_bottom": membrane}
     seen = {name: layered & visibility.in_window(volume, surface) for name, surface in whole.items()}
     seen["ilm"] = ilm_seen | recovered
     seen["rpe_bottom"] |= opening
     seen["choroid_bottom"] &= visibility.shows_choroid(volume, guide, whole["choroid_bottom"])
+    doubts = {"qc_rnfl_doubt_um": ("rnfl_bottom", rnfl_doubt), "qc_choroid_doubt_um": ("choroid_bottom", choroid_doubt)}
+    figures = {
+        figure: mean_where(doubt, seen[name] & (from_disc > 250) & ~steering.shown(name, opening))
+        for figure, (name, doubt) in doubts.items()
+    }
     surfaces = {name: steering.vouched(name, whole[name], seen[name], opening, shift[:, None]) for name in SURFACES}
-    figures = motion_figures(volume, guide, shift, layered) | {
+    figures |= motion_figures(volume, guide, shift, layered) | {
         "qc_blank_fraction": float(view.blank.mean()),
         "qc_outside_fraction": float(view.outside.mean()),
         "qc_folded_fraction": float(view.folded.mean()),

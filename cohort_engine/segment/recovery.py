@@ -2,14 +2,18 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import interpolate
+from scipy.spatial.distance import cdist
 
-from cohort_engine.segment.grid import Grid
+from cohort_engine.segment.grid import FAR_UM, Grid
 
 _CLEAR_UM = 20.0  # Nearer the top than this, the window's own edge bends the ILM that is found.
 _RIM_UM = 600.0
 _MOST_LANDMARKS = 400
 _FROM_DISC_UM = 600.0
+_SMOOTHING = 7e-4
+_CUP_RADIUS_MM = 0.35
+_CUP_FREEDOM = 40.0  # Beside the dome's.
+_UNSEEN_CUP_UM = 55.0  # Swelling fills some cups and not others.
 
 
 def recover_ilm(
@@ -27,22 +31,42 @@ def recover_ilm(
         rim = seen & (pieces == 0) & (distance < _RIM_UM)
         if cut[grid.border()].any() or rim.sum() < 12 or rim[~cut & (distance < _RIM_UM / 3)].mean() < 0.85:
             continue
-        plate = _through(grid, ilm_um - shift_um[:, None], rim, cut, distance[rim])
+        disc = (from_disc_um == 0) & (distance < FAR_UM)
+        plate = _through(grid, ilm_um - shift_um[:, None], rim, cut, distance[rim], disc)
         # What was cut off lay above the window, whatever the plate says.
         ilm_um[cut] = np.minimum(plate + shift_um[np.nonzero(cut)[0]], _CLEAR_UM)
         recovered |= cut
     return ilm_um, recovered
 
 
-def _through(grid: Grid, depth_um: NDArray, rim: NDArray, cut: NDArray, distance_um: NDArray) -> NDArray:
+def _through(grid: Grid, depth_um: NDArray, rim: NDArray, cut: NDArray, distance_um: NDArray, disc: NDArray) -> NDArray:
+    """A broad dome plus a narrow cup, so that the steep wall of a cup in view does not bend the whole dome."""
+
     def places_mm(mask: NDArray) -> NDArray:
         return np.stack([np.nonzero(mask)[axis] * grid.spacing_um[axis] / 1000 for axis in grid.axes], axis=-1)
 
     # Landmarks are drawn mostly from beside the cut, where the slope that matters is.
     landmarks = np.argsort(distance_um * np.random.default_rng(0).random(distance_um.size))[:_MOST_LANDMARKS]
-    # Over a wide gap the usual plate runs too flat. One order higher, it carries on the dome's curvature too.
-    kernel, degree = ("quintic", 2) if grid.is_cube else ("cubic", 1)
-    plate = interpolate.RBFInterpolator(
-        places_mm(rim)[landmarks], depth_um[rim][landmarks], kernel=kernel, degree=degree, smoothing=3e-4
-    )
-    return np.round(plate(places_mm(cut)), 1)
+    centre = places_mm(disc).mean(axis=0)
+    known, wanted = places_mm(rim)[landmarks] - centre, places_mm(cut) - centre
+
+    def cup(places: NDArray) -> NDArray:
+        # A line may pass the cup by.
+        return np.exp(-((np.linalg.norm(places, axis=1) / _CUP_RADIUS_MM) ** 2.5)) * grid.is_cube
+
+    def terms(places: NDArray) -> NDArray:
+        apart, trend = cdist(places, known), [np.ones(len(places)), *places.T]
+        if not grid.is_cube:
+            return np.column_stack([apart**3, *trend])
+        # Over a wide gap the usual plate runs too flat. One order higher, it carries on the dome's curvature too.
+        in_cup = np.outer(cup(places), cup(known)) * (1 + 0.3 * np.exp(-0.5 * (apart / _CUP_RADIUS_MM) ** 2))
+        return np.column_stack([_CUP_FREEDOM * in_cup - apart**5, *trend, *places.T**2, places.prod(axis=1)])
+
+    rows = terms(known)
+    system = np.zeros((rows.shape[1],) * 2)
+    system[: len(known)], system[len(known) :, : len(known)] = rows, rows[:, len(known) :].T
+    system[np.diag_indices(len(known))] += _SMOOTHING
+    targets = np.pad(depth_um[rim][landmarks] - _UNSEEN_CUP_UM * cup(known), (0, len(system) - len(known)))
+    weights = np.linalg.lstsq(system, targets)[0]
+    parts = np.array_split(wanted, len(wanted) // 2000 + 1)
+    return np.round(np.concatenate([terms(part) @ weights for part in parts]) + _UNSEEN_CUP_UM * cup(wanted), 1)

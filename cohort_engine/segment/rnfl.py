@@ -9,13 +9,12 @@ from cohort_engine.segment.volume import Volume
 
 _THINNEST_UM = 8.0
 _USUALLY_FROM_DISC_UM = 1500.0  # Stands in where the scan shows no disc.
-_NUDGE = 0.04
 
 
 def find_rnfl_bottom(
     volume: Volume, ilm_um: NDArray, membrane_um: NDArray, from_disc_um: NDArray
 ) -> tuple[NDArray, NDArray]:
-    """The surface, and its doubt: how far apart it lies when nudged upwards and downwards."""
+    """The surface, and its doubt in µm."""
     grid = volume.grid
     thickness = np.maximum(membrane_um - ilm_um, 0)
     lit = _light_through(volume, membrane_um)
@@ -32,10 +31,8 @@ def find_rnfl_bottom(
     reward = _edge_reward(band, smooth, depth, height, layered) * band.grid.reduce(lit)[..., None]
     reward += _region_reward(smooth, depth, height) - _implausibility(band, depth, height, from_disc, layered)
     reward -= (depth < -12) | (height < 50)
-    best = band.search(reward, 0.4)
-    nudge = _NUDGE * np.clip(band.below(best) / 24, -1, 1)
-    shallow, deep = band.search(reward - nudge, 0.4), band.search(reward + nudge, 0.4)
-    return _refine(volume, (shallow + best + deep) / 3, ilm_um, membrane_um, lit), deep - shallow
+    rough, doubt = band.search_with_doubt(reward, stiffness=0.4, nudge=0.04, reach_um=24)
+    return _refine(volume, rough, ilm_um, membrane_um, lit), doubt
 
 
 def _refine(volume: Volume, rough_um: NDArray, ilm_um: NDArray, membrane_um: NDArray, lit: NDArray) -> NDArray:

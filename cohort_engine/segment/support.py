@@ -37,6 +37,10 @@ def motion_figures(volume: Volume, membrane_um: NDArray, shift_um: NDArray, laye
     }
 
 
+def mean_where(values: NDArray, mask: NDArray[np.bool_]) -> float:
+    return float(values[mask].mean()) if mask.any() else 0.0
+
+
 def _edge_contrast(volume: Volume, surface_um: NDArray, where: NDArray) -> NDArray:
     """The rise in brightness across a surface, in each A-scan of `where` that has it."""
     seen, grid = np.isfinite(surface_um), volume.grid

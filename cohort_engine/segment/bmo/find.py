@@ -40,6 +40,27 @@ def find_bmo(
     return _in_lines(view, max_radius_um)
 
 
+def find_opening(view: View) -> NDArray[np.bool_]:
+    """The A-scans within the BMO, as a scan shows it by itself with default settings."""
+    max_radius_um, nowhere = 1000 * BmoSettings().max_radius_mm, np.zeros(view.seen.shape, bool)
+    if view.grid.closed or not view.seen.any():
+        return nowhere
+    if not view.grid.is_cube:
+        return _between(view, find_ends(view, max_radius_um)[0])
+    contour = cube.trace_opening(view, _own_points(view), max_radius_um)
+    return contour.mask(view.grid) if contour else nowhere
+
+
+def _between(view: View, ends: NDArray) -> NDArray[np.bool_]:
+    ascans = np.arange(view.grid.native_shape[1])
+    return (ascans > ends[:, :1]) & (ascans < ends[:, 1:])
+
+
+def _own_points(view: View) -> Points:
+    own = given_bmo(view.scan)
+    return Points(own[:2] * np.array(view.grid.spacing_um)[:, None], np.ones(own.shape[1], bool))
+
+
 def _in_lines(view: View, max_radius_um: float) -> xr.Dataset:
     (ends, given_rows), pattern = find_ends(view, max_radius_um), view.scan.attrs["pattern"]
     bscans, sides = np.nonzero(np.isfinite(ends))
@@ -52,15 +73,13 @@ def _in_lines(view: View, max_radius_um: float) -> xr.Dataset:
     if pattern == "radial":
         x, y = _at(view.x_mm, index), _at(view.y_mm, index)
         order = np.argsort(np.arctan2(y - y.mean(), x - x.mean()))
-    ascans = np.arange(view.grid.native_shape[1])
-    opening = (ascans > ends[:, :1]) & (ascans < ends[:, 1:])
     source = _giver(view) if np.isfinite(given).any() else pattern
-    return _dataset(view, (index[:, order], depth[order], opening), bmo_source=source)
+    return _dataset(view, (index[:, order], depth[order], _between(view, ends)), bmo_source=source)
 
 
 def _in_cube(view: View, raster: View | None, max_radius_um: float) -> xr.Dataset:
     own = given_bmo(view.scan)
-    own_points = points = Points(own[:2] * np.array(view.grid.spacing_um)[:, None], np.ones(own.shape[1], bool))
+    own_points = points = _own_points(view)
     contour, source = cube.trace_opening(view, points, max_radius_um), "cube"
     partner = Partner.of(view, raster, max_radius_um) if raster else None
     if raster and not partner:

@@ -22,17 +22,24 @@ _THINNEST_RETINA_UM = 90.0
 class View:
     """Maps are `(bscan, ascan)`."""
 
-    def __init__(self, scan: xr.Dataset, layers: xr.Dataset) -> None:
-        self.scan, self.layers = scan, layers
+    def __init__(self, scan: xr.Dataset, layers: xr.Dataset, volume: Volume | None = None) -> None:
+        self.scan, self.layers, self._volume = scan, layers, volume
         self.evidence = layers["membrane_evidence"].to_numpy()
         self.grid = Grid.of(self.evidence.shape, scan.attrs)
-        self.x_mm, self.y_mm = scan["x_mm"].to_numpy().astype(float), scan["y_mm"].to_numpy().astype(float)
         self.shift_um = layers["axial_shift_um"].to_numpy()[:, None]
         self.seen = np.isfinite(layers["rpe_bottom"].to_numpy())
 
     @cached_property
+    def x_mm(self) -> NDArray:
+        return self.scan["x_mm"].to_numpy().astype(float)
+
+    @cached_property
+    def y_mm(self) -> NDArray:
+        return self.scan["y_mm"].to_numpy().astype(float)
+
+    @cached_property
     def volume(self) -> Volume:
-        return Volume.of(self.scan, SegmentSettings())
+        return self._volume or Volume.of(self.scan, SegmentSettings())
 
     @cached_property
     def rough_contour(self) -> Contour | None:
