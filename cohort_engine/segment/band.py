@@ -86,7 +86,12 @@ class Band:
         return self.guide_um + self.grid.expand(self.offsets_um[0] + self.step_um * _between_samples(reward, at))
 
     def search_with_doubt(
-        self, reward: NDArray, stiffness: float, nudge: float, reach_um: float, span_um: tuple[float, float] | None = None
+        self,
+        reward: NDArray,
+        stiffness: float,
+        nudge: float,
+        reach_um: float,
+        span_um: tuple[float, float] | None = None,
     ) -> tuple[NDArray, NDArray]:
         """The mean of the best surface and of those nudged up and down from it; and how far apart those two lie.
 

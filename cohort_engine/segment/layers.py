@@ -1,7 +1,6 @@
 """The segmentation recipe, coarse to fine."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -13,21 +12,19 @@ from cohort_engine.schema.layers import SURFACES
 from cohort_engine.schema.variables import make_dataset
 from cohort_engine.segment import visibility
 from cohort_engine.segment.anchors import Pins
-from cohort_engine.segment.bmo.find import find_opening
-from cohort_engine.segment.bmo.view import View
 from cohort_engine.segment.choroid import find_choroid_bottom
 from cohort_engine.segment.given import Surfaces, adopt, differences, given_surfaces, steer_given
 from cohort_engine.segment.ilm import find_ilm
-from cohort_engine.segment.landmarks import Landmarks
-from cohort_engine.segment.motion import align_bscans, axial_shift
-from cohort_engine.segment.opening import absence
-from cohort_engine.segment.outer import find_rpe_bottom, find_rpe_top, locate_membrane, membrane_evidence
+from cohort_engine.segment.membrane import find_membrane
+from cohort_engine.segment.motion import align_bscans
+from cohort_engine.segment.outer import find_rpe_top
 from cohort_engine.segment.recovery import recover_ilm
 from cohort_engine.segment.rnfl import find_rnfl_bottom
-from cohort_engine.segment.spline import thin_plate
 from cohort_engine.segment.steering import Steering
 from cohort_engine.segment.support import mean_where, motion_figures, surface_figures
 from cohort_engine.segment.volume import Volume
+
+_SETTLED_CHOROID_UM = 120.0  # With more doubt than this, its edge is not reported.
 
 
 @dataclass(frozen=True)
@@ -40,13 +37,6 @@ class _Found:
     figures: dict[str, float]
 
 
-class _Assessment(NamedTuple):
-    evidence: NDArray
-    opening: NDArray[np.bool_]
-    trusted: NDArray[np.bool_]  # Where the membrane is really seen.
-    view: visibility.View
-
-
 def segment_layers(scan: xr.Dataset, settings: SegmentSettings | None, pins: dict[str, Pins]) -> xr.Dataset:
     """The five surfaces of a scan and its axial motion. The attributes are figures for quality control.
 
@@ -54,11 +44,11 @@ def segment_layers(scan: xr.Dataset, settings: SegmentSettings | None, pins: dic
     """
     volume = Volume.of(scan, settings or SegmentSettings())
     grid, given = volume.grid, given_surfaces(scan)
-    landmarks, steering = Landmarks.of(scan, grid), Steering(volume, pins)
+    steering = Steering(volume, pins)
     if pins and not volume.has_signal:
         raise ScanError("No retina stands out from the noise, so no surface can follow the points. Reject the scan.")
     is_usable = volume.has_signal and (volume.is_upright or pins)
-    found = _find(scan, volume, landmarks, steering) if is_usable else _nothing(grid.native_shape)
+    found = _find(scan, volume, steering) if is_usable else _nothing(grid.native_shape)
     given = steer_given(given, found.surfaces, steering, found.opening, found.shift_um)
     surfaces, recovered = found.surfaces, found.recovered
     figures = {"qc_noise": volume.noise, "qc_inversion": volume.inversion, **found.figures}
@@ -66,6 +56,7 @@ def segment_layers(scan: xr.Dataset, settings: SegmentSettings | None, pins: dic
     outline = surfaces | given
     figures["qc_retina_fraction"] = float(np.isfinite(outline["rpe_bottom"] - outline["ilm"]).mean())
     if given:
+        figures = {name: value for name, value in figures.items() if not name.endswith("_doubt_um")}
         surfaces, recovered = adopt(given, grid, found.opening, found.shift_um), np.zeros_like(recovered)
         surfaces |= {name: _near_pins(name, found, steering) for name in pins.keys() - given.keys()}
     surfaces = steering.ordered(surfaces, found.opening)
@@ -84,38 +75,14 @@ def _nothing(shape: tuple[int, int]) -> _Found:
     return _Found(dict.fromkeys(SURFACES, unknown), np.zeros(shape[0]), unknown, nowhere, nowhere, {})
 
 
-def _find(scan: xr.Dataset, volume: Volume, landmarks: Landmarks, steering: Steering) -> _Found:
+def _find(scan: xr.Dataset, volume: Volume, steering: Steering) -> _Found:
     grid = volume.grid
     alignment = align_bscans(volume)
     whole_window = (-alignment.max() - 48, volume.depth_um - alignment.min() + 16)
     overview = volume.band(alignment, whole_window, step_um=16, pitch_um=90 if grid.is_cube else 35)
     ilm = steering.steer("ilm", find_ilm(volume, overview), alignment)
-
-    membrane = locate_membrane(overview, ilm, landmarks, stiffness=0.1)
-    trusted = _assess(volume, ilm, membrane, landmarks).trusted
-    guide = alignment + thin_plate(grid, membrane - alignment, trusted, scale_um=80)
-    flat = volume.band(landmarks.meet(guide), (-232, 168), step_um=8, pitch_um=60 if grid.is_cube else 30).blurred(40)
-    membrane = locate_membrane(flat, ilm, landmarks, stiffness=0.4, span_um=(-120, 120))
-    membrane = find_rpe_bottom(volume, guide + grid.blur(membrane - guide, 50))
-    membrane = steering.steer("rpe_bottom", membrane, alignment)
-
-    evidence, opening, trusted, view = _assess(volume, ilm, membrane, landmarks)
+    membrane, guide, shift, (evidence, opening, trusted, view) = find_membrane(scan, overview, ilm, steering)
     from_disc = grid.distance_um(opening)
-    shift = axial_shift(membrane, trusted & (from_disc > 500)) if grid.is_cube else alignment[:, 0]
-
-    def plate_through(mask: NDArray) -> NDArray:
-        return shift[:, None] + thin_plate(grid, membrane - shift[:, None], mask, scale_um=120)
-
-    # The last stretch before the evidence stops is where the search is most easily led down the canal's wall.
-    sure, doubtful = trusted & (from_disc > 60), np.clip(1 - (from_disc - 30) / 60, 0, 1)
-    bridged = np.where(view.retina | opening, membrane + doubtful * (plate_through(sure) - membrane), np.nan)
-    draft = {"ilm": ilm, "rpe_bottom": bridged, "axial_shift_um": shift, "membrane_evidence": evidence}
-    # The search for the BMO has finer tests, which tell the membrane from the sclera and lamina that it runs on into.
-    opening = landmarks.between(opening | find_opening(View(scan, make_dataset(draft), volume)))
-    plate, from_disc = plate_through(sure & ~opening), grid.distance_um(opening)
-    membrane = membrane + np.maximum(doubtful, 1 - from_disc / 40) * (plate - membrane)
-    membrane = steering.meet("rpe_bottom", landmarks.meet(membrane))
-    guide = plate + grid.blur(membrane - plate, 40)
 
     ilm_seen = view.retina & visibility.shows_ilm(volume, ilm, membrane, from_disc)
     dome = view.dome & volume.settings.recover_ilm
@@ -137,6 +104,7 @@ def _find(scan: xr.Dataset, volume: Volume, landmarks: Landmarks, steering: Stee
         figure: mean_where(doubt, seen[name] & (from_disc > 250) & ~steering.shown(name, opening))
         for figure, (name, doubt) in doubts.items()
     }
+    seen["choroid_bottom"] &= choroid_doubt < _SETTLED_CHOROID_UM
     surfaces = {name: steering.vouched(name, whole[name], seen[name], opening, shift[:, None]) for name in SURFACES}
     figures |= motion_figures(volume, guide, shift, layered) | {
         "qc_blank_fraction": float(view.blank.mean()),
@@ -145,12 +113,3 @@ def _find(scan: xr.Dataset, volume: Volume, landmarks: Landmarks, steering: Stee
         "qc_membrane_evidence": float(np.nanmedian(evidence[~opening])) if np.isfinite(evidence[~opening]).any() else 0,
     }
     return _Found(surfaces, shift, evidence, opening, recovered, figures)
-
-
-def _assess(volume: Volume, ilm: NDArray, membrane: NDArray, landmarks: Landmarks) -> _Assessment:
-    evidence = membrane_evidence(volume, membrane, ilm)
-    view = visibility.View.of(volume, ilm, membrane, evidence)
-    evidence = np.where(landmarks.between(np.zeros(evidence.shape, bool)), 0, evidence)
-    evidence = np.where(view.retina & visibility.in_window(volume, membrane), evidence, np.nan)
-    opening = landmarks.opening(evidence)
-    return _Assessment(evidence, opening, (absence(evidence) < 0) & ~opening, view)

@@ -58,12 +58,10 @@ def test_one_point_brings_the_ilm_down_from_a_sheet_in_the_vitreous(eye):
 @pytest.mark.parametrize("name", SURFACES)
 @pytest.mark.parametrize("lower_um", [-300, 30])
 def test_a_surface_passes_through_any_point_with_no_spike_and_in_order(name, lower_um):
-    depth = automatic()[name].values[12, 50] + lower_um
-    layers = segment_layers(scan_of(), None, {name: [(12, 50, depth / ROW_UM - 0.5)]})
-    assert layers[name].values[12, 50] == pytest.approx(depth, abs=0.1)
-    moved = (layers[name] - automatic()[name]).values
-    assert (moved[11:14, 49:52] / lower_um > 0.5).all()
-    assert np.nanmax(np.abs(moved[40:])) < 3
+    layers = segment_layers(scan_of(), None, {name: [point(name, 12, 50, lower_um)]})
+    assert layers[name].values[12, 50] == pytest.approx(TRUTH[name][12, 50] + lower_um, abs=0.1)
+    assert np.abs(layers[name].values - TRUTH[name] - lower_um)[11:14, 49:52].max() < abs(lower_um) / 2
+    assert np.nanmax(np.abs(layers[name] - automatic()[name])[40:]) < 3
     assert_ordered(layers)
 
 
@@ -83,7 +81,7 @@ def test_points_give_values_where_there_were_none():
     after = segment_layers(scan_of(image), None, {name: [point(name, 10, 10)] for name in RETINAL_SURFACES})
     for name in RETINAL_SURFACES:
         assert before[name][9:12, 9:12].isnull().all()
-        assert np.abs(after[name].values - TRUTH[name])[9:12, 9:12].max() < 12
+        assert np.abs(after[name].values - TRUTH[name])[9:12, 9:12].max() < 3 * ROW_UM
 
 
 def test_points_correct_supplied_surfaces():
