@@ -9,6 +9,7 @@ from cohort_engine.segment.landmarks import Landmarks
 from cohort_engine.segment.volume import Volume
 
 _THINNEST_RETINA_UM = 95.0
+_USUAL_COMPLEX_UM = 54.0
 
 
 def locate_membrane(
@@ -35,13 +36,19 @@ def find_rpe_top(volume: Volume, guide_um: NDArray) -> NDArray[np.float32]:
     band = volume.band(guide_um, (-120, -16), step_um=4, pitch_um=60 if volume.grid.is_cube else 30).blurred(130)
     above = band.mean(-32, -3)
     passed = above - np.minimum.accumulate(above, axis=-1)
-    thickness = -band.offsets_um / band.obliquity(guide_um)
+    rise, obliquity = band.rise(4.5), band.obliquity(guide_um)
+    thickness = -band.offsets_um / obliquity
     implausible = 0.037 * np.maximum(45 - thickness, 0) + 0.003 * np.maximum(thickness - 42, 0)
-    reward = band.rise(4.5) + 0.1 * band.mean(0, 12) - 0.35 * passed - implausible
+    reward = rise + 0.1 * band.mean(0, 12) - 0.35 * passed - implausible
     # The complex is nearly as thick everywhere, so its usual thickness settles the doubtful stretches.
     overall = reward.mean(axis=(0, 1), keepdims=True) if volume.grid.is_cube else band.grid.blur(reward, 1500)
     reward -= 0.0025 * np.abs(band.offsets_um - band.offsets_um[overall.argmax(axis=-1)][..., None])
-    return band.search(reward, stiffness=1.5, span_um=(-92, -32))
+    top = band.search(reward, stiffness=1.5, span_um=(-92, -32))
+    # Where slope or atrophy has put the zone out, its usual height is a better guess than the faint edge found.
+    edge = (rise * np.exp(-((band.below(top) / 3) ** 2))).max(axis=-1)
+    clarity = np.clip(band.grid.expand(band.grid.blur(edge, 200)) / 0.15, 0, 1)
+    usual = guide_um - _USUAL_COMPLEX_UM * band.grid.expand(obliquity[..., 0])
+    return usual + clarity * (top - usual)
 
 
 def membrane_evidence(volume: Volume, membrane_um: NDArray, ilm_um: NDArray) -> NDArray[np.float32]:
