@@ -45,7 +45,7 @@ def find_rpe_top(volume: Volume, guide_um: NDArray) -> NDArray[np.float32]:
     reward -= 0.0025 * np.abs(band.offsets_um - band.offsets_um[overall.argmax(axis=-1)][..., None])
     top = band.search(reward, stiffness=1.5, span_um=(-92, -32))
     # Where slope or atrophy has put the zone out, its usual height is a better guess than the faint edge found.
-    edge = (rise * np.exp(-((band.below(top) / 3) ** 2))).max(axis=-1)
+    edge = (rise * np.maximum(1 - np.square(band.below(top) / 4), 0)).max(axis=-1)
     clarity = np.clip(band.grid.expand(band.grid.blur(edge, 200)) / 0.15, 0, 1)
     usual = guide_um - _USUAL_COMPLEX_UM * band.grid.expand(obliquity[..., 0])
     return usual + clarity * (top - usual)

@@ -90,11 +90,18 @@ def _implausibility(
 ) -> NDArray:
     """The edge lies 60 to 100 µm above the plexiform layers' falls, and the fibres thin away from the disc."""
     fall = np.clip(-band.blurred(160).rise(10), 0, 0.3)
-    weight = (1 + 10 * fall) ** 6 * ((height_um > 75) & (height_um < 190) & (depth_um > 50)) + np.float32(1e-9)
-    plexiform = (weight * height_um).sum(axis=-1, keepdims=True) / weight.sum(axis=-1, keepdims=True)
+    sharp = np.square(1 + 10 * fall)
+    weight = sharp * sharp * sharp * ((height_um > 75) & (height_um < 190) & (depth_um > 50)) + np.float32(1e-9)
+    plexiform = np.cumsum(weight * height_um, axis=-1)[..., -1:] / np.cumsum(weight, axis=-1)[..., -1:]
     room = height_um - band.grid.blur(plexiform, 200)
     misplaced = 0.002 * np.clip(60 - room, 0, 60) * layered + 0.0016 * np.clip(room - 100, 0, 80)
     thickness = np.maximum(depth_um, 6)
-    unusual = np.minimum(np.log(thickness / (25 + 90 * np.exp(-from_disc_um / 1200))) ** 2, 3)
-    deep = 0.0016 * np.clip(depth_um, 0, 80) * layered + 0.03 * np.log(thickness / 40)
+    unusual = np.minimum(_log(thickness / (25 + 90 * np.exp(-from_disc_um / 1200))) ** 2, 3)
+    deep = 0.0016 * np.clip(depth_um, 0, 80) * layered + 0.03 * _log(thickness / 40)
     return misplaced + 0.045 * unusual + deep + np.clip((_THINNEST_UM - depth_um) / 160, 0, 0.125)
+
+
+def _log(ratio: NDArray) -> NDArray:
+    """Close to the logarithm, from square roots, which every machine rounds alike."""
+    root = np.sqrt(np.sqrt(ratio))
+    return 2 * (root - 1 / root)

@@ -44,7 +44,8 @@ def _edge_like_pins(band: Band, pins: Pins, sign: int, noise: float) -> tuple[ND
     bscans, ascans, middle = at = _at_pins(band, pins)
     rise = sign * band.rise(max(6, 0.7 * band.step_um))
     strength = rise[bscans, ascans, middle - 1 : middle + 2].max(axis=-1)
-    edge = np.tanh(1.5 * np.maximum(rise, 0) / np.maximum(pins.spread(strength, band.grid), _CLEAR_EDGE)[..., None])
+    edge = 1.6 * np.maximum(rise, 0) / np.maximum(pins.spread(strength, band.grid), _CLEAR_EDGE)[..., None]
+    edge /= np.sqrt(1 + edge * edge)
     for side in (band.mean(-_SIDE_UM, 0), band.mean(0, _SIDE_UM)):
         edge *= np.clip(1.15 - np.abs(side - pins.spread(side[at], band.grid)[..., None]), 0.5, 1)
     return edge, np.clip((strength - max(_FAINT_EDGE, 2 * noise)) / (_CLEAR_EDGE - _FAINT_EDGE), 0, 1)
