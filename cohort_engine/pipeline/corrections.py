@@ -62,7 +62,7 @@ class Corrections:
     def __init__(self, store: Store, *, publish: bool = True) -> None:
         store.require()
         self.store, self._publishes = store, publish
-        self._cached: tuple[int, Registry] | None = None
+        self._known: Registry | None = None
 
     def deferred(self) -> "Corrections":
         """The same, but the tables wait for `publish`: for many corrections in a row."""
@@ -222,14 +222,12 @@ class Corrections:
             known = {each.id for each in latest.corrections}
             latest.corrections += [each for each in corrections if each.id not in known]
 
-        return update_registry(self.store, append)
+        self._known = registry = update_registry(self.store, append)
+        return registry
 
     def _registry(self) -> Registry:
-        snapshot, cached = self.store.registry.latest(), self._cached
-        number = snapshot.number if snapshot else 0
-        if cached is None or cached[0] != number:
-            self._cached = cached = number, load_registry(self.store)
-        return cached[1]
+        self._known = registry = load_registry(self.store, self._known)
+        return registry
 
     def _plan_subject(self, scan_id: str) -> Plan:
         """Pairs and repeats never reach beyond a subject, so the rest of the trial need not be planned."""

@@ -46,6 +46,7 @@ def test_a_rejected_scan_gives_way_and_an_undo_brings_it_back(cohort, rerun):
     assert row[["review_reason", "reviewed_by", "review_outdated"]].tolist() == ["=blink()", "A. Reader", False]
     assert row[list(MEASURES)].isna().all()
     assert chosen(cohort) == "c1"
+    assert cohort.maps().scan.values.tolist() == ["c1", "c2"]
 
     cohort.corrections.undo("c0")
     pd.testing.assert_frame_equal(cohort.table("features"), before)
@@ -88,6 +89,7 @@ def test_a_verdict_outlives_its_surfaces_but_not_its_pixels(cohort, rerun, tmp_p
     assert features(cohort, "c0").qc == "pass"
 
 
+@pytest.mark.slow
 def test_a_failure_cannot_be_accepted(cohort, rerun):
     cohort.corrections.accept("c2")
     rerun(2, spacing_z_um=17)
@@ -116,6 +118,7 @@ def test_a_pinned_surface_changes_one_scan_and_keeps_to_its_pixels(cohort, rerun
     assert row_of(cohort.scan("c0"), "rnfl_bottom", 63 - 14, 32) == pytest.approx(row, abs=0.5)
 
 
+@pytest.mark.slow
 def test_bmo_points_replace_those_of_their_bscan(cohort):
     before, scan = cohort.table("features"), cohort.scan("c0")
     bscan, (left, right) = round(float(scan.bmo_bscan.mean())), np.percentile(scan.bmo_ascan, [0, 100])
@@ -129,6 +132,20 @@ def test_bmo_points_replace_those_of_their_bscan(cohort):
     for _ in range(2):
         cohort.corrections.undo("c0")
     pd.testing.assert_frame_equal(cohort.table("features"), before)
+
+
+@pytest.mark.slow
+def test_two_reviewers_at_once_leave_nothing_pending(cohort, monkeypatch):
+    scan, first = cohort.scan("c0"), cohort.corrections
+    append = first._append
+
+    def let_another_in(corrections):
+        cohort.corrections.pin_surface("c0", "ilm", [(50, 32, row_of(scan, "ilm", 50, 32))])
+        return append(corrections)
+
+    monkeypatch.setattr(first, "_append", let_another_in)
+    first.pin_surface("c0", "rpe_top", [(14, 32, row_of(scan, "rpe_top", 14, 32))])
+    assert features(cohort, "c0").corrected == "ilm rpe_top"
 
 
 def test_bad_calls_keep_nothing(cohort):
@@ -148,6 +165,7 @@ def test_bad_calls_keep_nothing(cohort):
     assert corrections.case("c0").history == []
 
 
+@pytest.mark.slow
 def test_a_file_carries_corrections_to_scans_of_other_names(cohort, measured, tmp_path, client):
     twin = Cohort.open(shutil.copytree(cohort.path, tmp_path / "twin"))
     cohort.corrections.reject("c0", "blink")
