@@ -45,7 +45,7 @@ class Desk:
         self._fresher: dict[str, tuple[int, dict[str, Any]]] = {}  # With the change that the tables must reach.
         self._loaded: OrderedDict[str, xr.Dataset] = OrderedDict()
         self._loading, self._correcting = threading.Lock(), threading.Lock()
-        self.rehearsal = threading.Thread(target=self._rehearse, name="rehearsal")
+        self.rehearsal = threading.Thread(target=self._rehearse, name="rehearsal", daemon=True)
         self.rehearsal.start()
 
     def close(self) -> None:

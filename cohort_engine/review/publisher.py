@@ -1,4 +1,4 @@
-"""Brings the tables up to date behind the reviewer's back.
+"""Brings the tables up to date while the reviewer reads on.
 
 That takes seconds in a large trial, so another process does it, and the page never waits for this one's interpreter.
 """
@@ -9,8 +9,8 @@ import threading
 import time
 
 from cohort_engine.cohort import Cohort
-from cohort_engine.schema.errors import CohortError
 
+_PUBLISH = "import sys, cohort_engine; cohort_engine.Cohort.open(sys.argv[1]).corrections.publish()"
 _LEAST_PAUSE_S = 1.0
 _REST = 3  # Times as long as the last one took. Each is a whole snapshot, so a fast reviewer's are gathered up.
 
@@ -53,19 +53,11 @@ class Publisher:
                 if self._changed.wait_for(lambda: self._is_closing, pause):
                     return
                 wanted, started = self.n_wanted, time.monotonic()
-            command = [sys.executable, "-P", "-m", __name__, str(self._cohort.path)]
+            command = [sys.executable, "-P", "-c", _PUBLISH, str(self._cohort.path)]
             # In a session of its own, so that the Ctrl-C which stops the server lets it finish.
             done = subprocess.run(command, capture_output=True, text=True, start_new_session=True, check=False)
             if done.returncode:
-                self.problem = done.stdout.strip() or "An unexpected error stopped it."
+                self.problem = done.stderr.strip().rpartition("\n")[2].split(": ", 1)[-1] or "It was stopped."
             else:
                 self.problem, self.n_published = None, wanted
             pause = max(_LEAST_PAUSE_S, _REST * (time.monotonic() - started))
-
-
-if __name__ == "__main__":
-    try:
-        Cohort.open(sys.argv[1]).corrections.publish()
-    except CohortError as error:
-        print(error)
-        sys.exit(1)

@@ -32,6 +32,8 @@ def test_rejecting_and_correcting_change_the_features_for_good(cohort, rerun, pa
         assert page.text("#scan-id") != "c2"
         page.press(Keys.LEFT)
         assert REASON in page.text("#history")
+        page.wait(lambda: page.text("#tables") == "Tables up to date")
+        assert cohort.table("features").qc.tolist() == ["pass", "pass", "fail"]
 
         search(page, "c0")
         page.press(Keys.HOME, Keys.PAGE_UP, Keys.PAGE_UP, Keys.DOWN, "+")
@@ -46,12 +48,11 @@ def test_rejecting_and_correcting_change_the_features_for_good(cohort, rerun, pa
         assert "RNFL, lower edge: 1 point" in page.text("#history")
         page.press("a")
 
-        page.wait(lambda: page.text("#tables") == "Tables up to date")
-        after = cohort.table("features").set_index("scan_id")
         assert "MARKER-ARM" not in page.driver.page_source
         assert page.evaluate("return document.querySelectorAll('body script, img, b').length") == 0
         assert page.errors() == []
 
+    after = cohort.table("features").set_index("scan_id")
     assert after.loc["c2", ["qc", "review_reason", "reviewed_by"]].tolist() == ["fail", REASON, "<b>R</b>"]
     assert after.loc["c0", ["review_verdict", "review_outdated"]].tolist() == ["accepted", False]
     assert after.prnfl_um.isna().tolist() == [False, False, True]
