@@ -3,12 +3,13 @@
 import getpass
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from pydantic import ValidationError
 
@@ -30,6 +31,8 @@ from cohort_engine.store import Record, Store
 _QUICK_STAGES = ("segment", "bmo", "measure", "shapes")
 
 Points = Sequence[Sequence[float]]
+Given = ParamSpec("Given")
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,19 @@ class Case:
     anchors: dict[str, list[Point]]
     history: list[Row]  # Rows of `corrections`.
     siblings: list[Row]  # The rows of the same eye's scans, its own among them.
+
+
+def _writing(
+    method: "Callable[Concatenate[Corrections, Given], Answer]",
+) -> "Callable[Concatenate[Corrections, Given], Answer]":
+    """Until a correction is kept, `gc` would take the results solved for it for waste."""
+
+    @wraps(method)
+    def leased(self: "Corrections", /, *arguments: Given.args, **options: Given.kwargs) -> Answer:
+        with self.store.writing():
+            return method(self, *arguments, **options)
+
+    return leased
 
 
 class Corrections:
@@ -99,6 +115,7 @@ class Corrections:
         """Solve a surface again through some points. They replace its earlier points in the same B-scans."""
         return self._make(scan_id, "surface", reason, by, seen, surface=surface, points=points)
 
+    @_writing
     def undo(
         self, scan_id: str, correction_id: str | None = None, reason: str | None = None, *, by: str | None = None
     ) -> str:
@@ -157,6 +174,7 @@ class Corrections:
         """Write every correction, undone ones too, into a new JSON file."""
         return write_corrections(self._registry().corrections, Path(file))
 
+    @_writing
     def import_file(self, file: str | Path, *, recompute: bool = True) -> Imported:
         """Add the corrections that this store lacks. Without `recompute`, corrected scans wait for the next run."""
         offered, registry = read_corrections(Path(file)), self._registry()
@@ -186,6 +204,7 @@ class Corrections:
             left_out=sorted({each.scan_id for each in new if each.id not in homes}),
         )
 
+    @_writing
     def _make(self, scan_id: str, kind: Kind, reason: str | None, by: str | None, seen: str | None, **what: Any) -> str:
         plan = self._plan_subject(scan_id)
         scan = plan.scans[scan_id]
