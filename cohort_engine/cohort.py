@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import xarray as xr
     from distributed import Client
 
+    from cohort_engine.engine.driver import Driver
     from cohort_engine.measure import ShapeModel
     from cohort_engine.pipeline.clinical import Joined
     from cohort_engine.pipeline.corrections import Corrections
@@ -253,6 +254,15 @@ class Cohort:
         """The pinned template, and each matched scan's momenta and residuals, read when used."""
         return self._reader.atlas()
 
+    def group_templates(
+        self, by: str, *, client: "Client | str | None" = None, workers: int | None = None, progress: bool = True
+    ) -> "xr.Dataset":
+        """The atlas's template as `all`, and one fitted to its training scans in each group of the column `by`."""
+        from cohort_engine.pipeline.atlases import group_templates
+
+        with self._driving(client, workers, progress) as driver, Store(self.path).writing():
+            return group_templates(self._reader, driver, by)
+
     def shape_models(self) -> "dict[str, ShapeModel]":
         """The pinned models of Bruch's membrane, `2d` and `3d`: their modes, explained variance and reconstruction."""
         return self._reader.shape_models()
@@ -271,20 +281,19 @@ class Cohort:
         progress: bool = True,
     ) -> str:
         """Write the HTML report into the store, or whole into the folder `output`. Returns its first page."""
-        from cohort_engine.engine.driver import Driver
         from cohort_engine.pipeline.report import write_report
 
         reader = self._reader
-        with open_workers(client, workers) as pool, reader.store.writing() if output is None else nullcontext():
-            driver = Driver(pool, progress, reader.store.unseen)
+        with self._driving(client, workers, progress) as driver, nullcontext() if output else reader.store.writing():
             return write_report(reader, driver, None if output is None else Path(output), unmask=unmask)
 
     def export(
         self, what: str, destination: str | Path, *, format: str | None = None, only: Sequence[str] = ()
     ) -> list[Path]:
-        """Write `tables`, `surfaces`, `maps`, `pictures` or the `atlas` into a folder, or the `models` as one file.
+        """Write `tables`, `surfaces`, `maps`, `meshes`, `pictures` or the `atlas` into a folder.
 
-        `only` names the tables or scans to write. No file is ever overwritten.
+        The `models` and the `corrections` each go into one file. `only` names the tables or scans to write.
+        No file is ever overwritten.
         """
         from cohort_engine.pipeline.exports import export
 
@@ -304,11 +313,10 @@ class Cohort:
         self, *, client: "Client | str | None" = None, workers: int | None = None, progress: bool = True
     ) -> "Verification":
         """Check every stored byte against its digest. The next `run` rebuilds what it can of the damage."""
-        from cohort_engine.engine.driver import Driver
         from cohort_engine.pipeline.upkeep.verify import verify
 
-        with open_workers(client, workers) as pool:
-            return verify(self._store, Driver(pool, progress, self._store.unseen))
+        with self._driving(client, workers, progress) as driver:
+            return verify(self._store, driver)
 
     def gc(self, *, dry_run: bool = False) -> "Collected":
         """Delete the results and snapshots that neither today's tables nor a lock needs."""
@@ -335,11 +343,17 @@ class Cohort:
         return Request.read(self._store, manifest, settings, models)
 
     @contextmanager
-    def _running(self, client: "Client | str | None", workers: int | None, progress: bool) -> "Iterator[Run]":
+    def _driving(self, client: "Client | str | None", workers: int | None, progress: bool) -> "Iterator[Driver]":
         from cohort_engine.engine.driver import Driver
+
+        with open_workers(client, workers) as pool:
+            yield Driver(pool, progress, Store(self.path).unseen)
+
+    @contextmanager
+    def _running(self, client: "Client | str | None", workers: int | None, progress: bool) -> "Iterator[Run]":
         from cohort_engine.pipeline.registry import load_registry
         from cohort_engine.pipeline.run import Run
 
         self._store.require()
-        with open_workers(client, workers) as pool, self._store.writing():
-            yield Run(self._store, load_registry(self._store), Driver(pool, progress))
+        with self._driving(client, workers, progress) as driver, self._store.writing():
+            yield Run(self._store, load_registry(self._store), driver)

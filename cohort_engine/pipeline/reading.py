@@ -95,20 +95,9 @@ class Reader:
         return scan.assign_attrs({name: rows[0][name] for name in ("scan_id", "subject", "visit") if rows[0][name]})
 
     def atlas(self) -> "xr.Dataset":
-        from cohort_engine.store.stack import stack_results
+        from cohort_engine.pipeline.atlases import atlas_dataset
 
-        models = self.records(["template"])
-        if not models:
-            raise UsageError("This store has no atlas. `cohort-engine status` says why.")
-        model = models[0][1]
-        template = self.store.results.load(model).load().rename(signal="template_signal", vertices="template_vertices")
-        atlas = template.merge(stack_results(self.store.results, self.atlas_records()), combine_attrs="drop_conflicts")
-        return atlas.assign_attrs(
-            atlas_id=model.short_key,
-            deformation_scales_mm=model.provenance["parameters"]["atlas"]["deformation_scales_mm"],
-            objective=model.values["objective"],
-            converged=int(model.values["converged"]),
-        )
+        return atlas_dataset(self)
 
     def shape_models(self) -> "dict[str, ShapeModel]":
         from cohort_engine.measure import ShapeModel

@@ -1,16 +1,14 @@
 """One run: whatever is missing, from the sources to the report."""
 
 import re
-import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 
 from cohort_engine.engine.driver import Driver
-from cohort_engine.engine.ledger import Ledger, Outcome
+from cohort_engine.engine.ledger import Ledger
 from cohort_engine.engine.steps import Step
-from cohort_engine.engine.worker import commit
 from cohort_engine.pipeline.models import MODELS, CannotFit, training_steps
 from cohort_engine.pipeline.plan import SCAN_STAGES, STAGES, Plan
 from cohort_engine.pipeline.reading import Reader
@@ -133,10 +131,10 @@ class Run:
         elif self.ledger.record(step) is None:
             self._publish()  # The features need not wait for the atlas.
             self.driver.check_workers()
-            started = time.perf_counter()
             training = [record for source in step.inputs.values() if (record := self.ledger.record(source))]
-            fitted = template.fit(step, self.store.results, training, self.driver)
-            self.ledger.note(Outcome([commit(self.store.results, step, fitted, started)], {}, 1))
+            template.fit(step, self.store.results, training, self.driver)
+            self.ledger.look_again()
+            self.ledger.n_computed += 1
         if failure := self.ledger.failure(step):
             raise CohortError(f"Cannot fit {name}. {failure}")
         return step.key

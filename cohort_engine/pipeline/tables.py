@@ -56,6 +56,7 @@ def publish_tables(store: Store, ledger: Ledger, known: Plan | None = None, *, a
             }
             contents |= {name: json.dumps(document).encode() for name, document in documents.items()}
             if store.tables.publish(contents, after=previous):
+                store.prune()
                 return plan
 
 

@@ -9,7 +9,7 @@ def _table(meaning: str, **columns: Column) -> Table:
 
 _SCAN = Column("text", "The row of `visits`.")
 _GROUP = Column("text", "The group, class, arm or grade.")
-_MEASURE = Column("text", "A column, a sector, or `rnfl_thickness_um` on the atlas.")
+_MEASURE = Column("text", "A column, a sector, or the atlas's thickness, by default `rnfl_thickness_um`.")
 _VERTEX = Column("integer", "Of the atlas's template; NULL for a column or a sector.")
 _VISIT = Column("text", "The visit's name.")
 _SUBSET = Column("text", "`training` (scored out of fold), `testing` or `applied`.")

@@ -26,6 +26,9 @@ class Locks:
         if not files.publish(self.root, f"locks/{name}.json", lock):
             raise UsageError(f"The lock {name!r} exists, and a lock is for good. Choose another name.")
 
+    def pinned(self, series: str) -> set[int]:
+        return {self.snapshots(name)[series] for name in self.names()}
+
     def snapshots(self, name: str) -> dict[str, int]:
         if name not in (names := self.names()):
             raise UsageError(f"There is no lock {name!r}. {suggest(name, names) if names else 'Make one with `lock`.'}")

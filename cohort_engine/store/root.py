@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from cohort_engine.schema.errors import CohortError, UsageError
+from cohort_engine.schema.errors import CohortError, DamagedResultError, UsageError
 from cohort_engine.schema.version import __version__
 from cohort_engine.store import files
 from cohort_engine.store.folder import Folder, open_folder
@@ -68,6 +68,12 @@ class Store:
         elif (files.read_document(self.root, _MARKER) or marker)["format_version"] < FORMAT_VERSION:
             self.root.replace(_MARKER, files.sealed(marker), durably=True)
         self.root.make_private("private")
+
+    def prune(self) -> None:
+        """A day of reviewing replaces the tables thousands of times. The registry is read at once, and they are not."""
+        with suppress(DamagedResultError):  # Nothing goes while we cannot tell what a lock pins.
+            self.tables.prune(self.locks.pinned("tables"), after_s=900)
+            self.registry.prune(self.locks.pinned("registry"), after_s=60)
 
     def writing(self) -> AbstractContextManager[None]:
         """Held while anything is written, which keeps `gc` and `withdraw` away."""

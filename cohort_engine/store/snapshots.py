@@ -1,7 +1,7 @@
 """A numbered series of whole snapshots. Two writers can never both take the next number."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from cohort_engine.schema.errors import DamagedResultError
@@ -53,6 +53,21 @@ class Series:
             return number
         self.root.delete(folder)
         return None
+
+    def prune(self, pinned: Collection[int], after_s: float) -> None:
+        """Empty the snapshots that were replaced long enough ago for their readers to have finished.
+
+        Their numbers stay taken, or a slow writer could publish one of them again and never be seen.
+        """
+        folders = {name for name in self.root.children(self.name) if re.fullmatch(r"\d{8}\.[0-9a-f]{12}", name)}
+        if len(folders) <= len(pinned) + 2:
+            return
+        written = {file.name.split("/")[self.name.count("/") + 1]: file.modified for file in self.root.list(self.name)}
+        now = max(written.values())
+        for folder in folders:
+            replaced = written.get(f"{int(folder[:8]) + 1:08}.json", now)
+            if int(folder[:8]) not in pinned and now - max(replaced, written.get(folder, now)) > after_s:
+                self.root.delete(f"{self.name}/{folder}")
 
     def rewrite(self, snapshot: Snapshot, contents: Mapping[str, bytes]) -> None:
         """Only a withdrawal changes a snapshot. It leaves the old folder as an abandoned attempt."""

@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -162,3 +163,18 @@ def test_cleaning_excludes_writing_but_a_dead_writer_excludes_nothing(store, pla
         enter(store.cleaning)
     monkeypatch.setattr(leases, "_LAPSES_AFTER_S", -1)
     assert enter(store.cleaning)
+
+
+def test_pruning_empties_only_old_snapshots_that_no_lock_pins(store):
+    for content in (b"1", b"2", b"3", b"4", b"5"):
+        store.tables.publish({"a": content}, after=store.tables.latest())
+
+    def whole():
+        return [n for n in store.tables.numbers() if store.root.size(f"{store.tables.at(n).folder}/a")]
+
+    store.tables.prune({2}, after_s=900)
+    assert whole() == [1, 2, 3, 4, 5]
+    time.sleep(1.1)  # S3 tells time in seconds.
+    store.tables.publish({"a": b"6"}, after=store.tables.latest())
+    store.tables.prune({2}, after_s=0.5)
+    assert (whole(), store.tables.publish({"a": b"0"}, after=None)) == ([2, 5, 6], None)

@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from cohort_engine.engine.driver import task_key
 from cohort_engine.pipeline.analyses.study import Study
+from cohort_engine.schema.atlas_settings import AtlasSettings
 from cohort_engine.schema.disc import LEE_RINGS_MM, LEE_SECTORS
 from cohort_engine.schema.errors import CohortError, UsageError
+from cohort_engine.schema.layers import SURFACES
 from cohort_engine.stats.discriminant import Factored, Gram
 from cohort_engine.stats.surfaces import Metrics, masked
 from cohort_engine.store import Record, Results
@@ -21,7 +23,6 @@ from cohort_engine.store import Record, Results
 if TYPE_CHECKING:
     from cohort_engine.fshape import FShape
 
-THICKNESS = "rnfl_thickness_um"
 SECTOR_COLUMNS = tuple(f"rnfl_{ring}_{sector}_um" for ring in LEE_RINGS_MM for sector in LEE_SECTORS)
 _SPACES = {"both": ("residuals", "momenta"), "residuals": ("residuals",), "momenta": ("momenta",)}
 _SCANS_IN_A_BLOCK = 256
@@ -93,11 +94,17 @@ class Inputs:
         self.metrics = Metrics(self.template, tuple(settings["deformation_scales_mm"]), controls)
         self.values = {space: np.vstack([_part(block, space, controls) for block in blocks]) for space in self.spaces}
 
+    @property
+    def _thickness_name(self) -> str:
+        settings = AtlasSettings(**self.model.provenance["parameters"]["atlas"])
+        bounds = sorted([settings.surface, settings.thickness_to], key=SURFACES.index)
+        return "rnfl_thickness_um" if bounds == ["ilm", "rnfl_bottom"] else "{}_to_{}_um".format(*bounds)
+
     def measured(self) -> tuple[NDArray, pd.DataFrame]:
         """`(row, measure)` in users' units, and the `measure` and `vertex` that name each."""
         if self.is_on_atlas:
             thickness = 1000 * (self.template.signal + self.values["residuals"])
-            return thickness, pd.DataFrame({"measure": THICKNESS, "vertex": np.arange(thickness.shape[1])})
+            return thickness, pd.DataFrame({"measure": self._thickness_name, "vertex": np.arange(thickness.shape[1])})
         return np.hstack(list(self.values.values())), pd.DataFrame({"measure": self.columns})
 
     def gram(self, space: str) -> Gram:

@@ -53,7 +53,7 @@ def collect(store: Store, *, dry_run: bool = False) -> Collected:
 
 
 def standing_snapshots(store: Store, series: Series, role: str) -> list[Snapshot]:
-    numbers = {*series.numbers()[-1:], *(store.locks.snapshots(lock)[role] for lock in store.locks.names())}
+    numbers = {*series.numbers()[-1:], *store.locks.pinned(role)}
     return [series.at(number) for number in sorted(numbers)]
 
 

@@ -39,7 +39,7 @@ def repair(store: Store, driver: Driver) -> int:
                 due.append(step)
         if stage is template.STAGE:
             for step in due:
-                training = [found for source in step.inputs.values() if (found := results.find(*source))]  # type: ignore[misc]
+                training = [found for one in step.inputs.values() if (found := results.find(one.stage_name, one.key))]
                 fitted = template.fit(step, results, training, driver)
                 results.restore(records[step.key], fitted.dataset, fitted.files)
         else:

@@ -69,7 +69,7 @@ def withdraw(store: Store, subject: str) -> Withdrawal:
     models = set()
     for snapshot in standing_snapshots(store, store.tables, "tables"):
         models |= _scrub_tables(store, snapshot, traces)
-    for number in {store.locks.snapshots(lock)["registry"] for lock in locked}:
+    for number in store.locks.pinned("registry"):
         _scrub_registry(store, store.registry.at(number), traces)
     update_registry(store, lambda latest: latest.withdraw(digest, traces.scan_ids))
     collect(store)
