@@ -23,12 +23,13 @@ def find_choroid_bottom(volume: Volume, membrane_um: NDArray, from_disc_um: NDAr
         band, wall, mottle = band.pooled(3), wall.pooled(3), mottle.pooled(3)
     # Deep vessels are dim, so contrast is taken for the light that reaches it.
     gain = 1 / (np.maximum(band.blurred(200).mean(-40, 40), 0) + 0.85)
-    pattern = mottle.values * gain
+    pattern = (mottle.values * gain).astype(np.float32)
     if is_cube:
-        # A cube's few A-scans to a vessel leave speckle, which mottles the sclera too and would drown the vessels.
+        # Speckle mottles the sclera too. In a coarse cube it is cut to half the choroid's pattern, or would drown it.
         sclera = (band.offsets_um > 400) & (band.below(np.full_like(membrane_um, volume.depth_um)) < -40)
-        pattern -= 0.85 * mean_where(pattern, sclera)
-    mottle = replace(mottle, values=pattern.astype(np.float32))
+        speckle, vessels = mean_where(pattern, sclera), float(replace(band, values=pattern).slab(16, 104).mean())
+        pattern -= max(2 * speckle - vessels, 0)
+    mottle = replace(mottle, values=pattern)
     mottle = replace(mottle, values=mottle.values / np.float32(max(mottle.slab(16, 104).mean(), 0.002))).blurred(50)
     ending = 0.18 * (mottle.mean(-70, 0) - mottle.mean(3, 55)) - 0.26 * mottle.mean(3, 120)
     # The sclera is brighter than the vessels that lie on it, once the steady loss of light is allowed for.

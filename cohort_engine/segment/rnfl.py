@@ -7,6 +7,7 @@ from cohort_engine.segment.band import Band
 from cohort_engine.segment.grid import FAR_UM
 from cohort_engine.segment.volume import Volume
 
+_SWOLLEN_UM = 250.0  # Thicker fibres are swollen, and shade what lies beneath.
 _THINNEST_UM = 8.0
 _USUALLY_FROM_DISC_UM = 1500.0  # Stands in where the scan shows no disc.
 
@@ -81,7 +82,9 @@ def _region_reward(band: Band, depth_um: NDArray, height_um: NDArray) -> NDArray
     enclosed_um = band.step_um * (np.cumsum(fibres, axis=-1) - fibres / 2)
     # The fibres dim with depth, so their edge lies below their brightest part; and no nuclear layer is just under it.
     dimmed = np.clip((np.maximum.accumulate(here * inside, axis=-1) - band.mean(-28, -2)) / scale, 0, 0.6)
-    nuclear = np.clip(0.5 - (band.mean(8, 36) - dark) / scale, 0, 0.5) * inside
+    nuclear = (
+        np.clip(0.5 - (band.mean(8, 36) - dark) / scale, 0, 0.5) * inside * np.clip(2 - depth_um / _SWOLLEN_UM, 0, 1)
+    )
     return 0.004 * enclosed_um + 0.13 * dimmed - 0.15 * nuclear
 
 
@@ -94,10 +97,12 @@ def _implausibility(
     weight = sharp * sharp * sharp * ((height_um > 75) & (height_um < 190) & (depth_um > 50)) + np.float32(1e-9)
     plexiform = np.cumsum(weight * height_um, axis=-1)[..., -1:] / np.cumsum(weight, axis=-1)[..., -1:]
     room = height_um - band.grid.blur(plexiform, 200)
-    misplaced = 0.002 * np.clip(60 - room, 0, 60) * layered + 0.0016 * np.clip(room - 100, 0, 80)
+    # Swelling thickens the layers between, too.
+    most = 100 + 0.5 * np.maximum(depth_um + height_um - 400, 0)
+    misplaced = 0.002 * np.clip(60 - room, 0, 60) * layered + 0.0016 * np.clip(room - most, 0, 80)
     thickness = np.maximum(depth_um, 6)
     unusual = np.minimum(_log(thickness / (25 + 90 * np.exp(-from_disc_um / 1200))) ** 2, 3)
-    deep = 0.0016 * np.clip(depth_um, 0, 80) * layered + 0.03 * _log(thickness / 40)
+    deep = 0.0016 * np.clip(depth_um, 0, 80) * layered + 0.03 * _log(np.minimum(thickness, _SWOLLEN_UM) / 40)
     return misplaced + 0.045 * unusual + deep + np.clip((_THINNEST_UM - depth_um) / 160, 0, 0.125)
 
 

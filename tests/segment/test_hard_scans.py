@@ -11,7 +11,7 @@ from cohort_engine.schema.layer_settings import SegmentSettings
 from cohort_engine.schema.variables import make_dataset
 from cohort_engine.segment import segment_layers
 from cohort_engine.simulate import Acquisition, draw_eye, scan_cube, scan_raster, swell
-from tests.helpers import analyse, fields_of
+from tests.helpers import analyse, fields_of, small_cube
 
 
 @cache
@@ -128,3 +128,34 @@ def test_tiny_images_give_maps_of_their_own_shape(shape, pattern):
     image = cube().image[: shape[0], -shape[1] :, : shape[2]]
     layers = segment_layers(make_dataset({"image": image}, **fields_of(cube(), pattern=pattern)))
     assert layers.ilm.shape == (shape[0], shape[2])
+
+
+def test_the_choroid_of_a_coarse_cube_is_found_through_its_speckle(tmp_path):
+    simulated = small_cube(0)
+    scan = analyse(tmp_path, simulated.image, fields_of(simulated))
+    error = np.abs(scan.choroid_bottom.values - simulated.truth["choroid_bottom"])
+    assert np.isfinite(error).mean() > 0.5
+    assert np.nanmedian(error) < 40
+
+
+def test_the_ilm_stays_under_a_hazy_vitreous_where_a_vessel_hides_the_outer_retina(tmp_path):
+    simulated = scan_raster(draw_eye(5), Acquisition(), (1, 512, 512))
+    below_um = np.arange(512)[:, None] * simulated.spacing_um[2] - simulated.truth["ilm"][0]
+    image, shadow = simulated.image[0].astype(float), np.s_[100:116]
+    floor = np.median(image[:40])
+    image += 14 * ((below_um < 0) & (below_um > -300))
+    image[:, shadow] = np.where(below_um[:, shadow] > 90, floor, image[:, shadow])
+    scan = analyse(tmp_path, image.clip(0, 255).astype(np.uint8), fields_of(simulated, pattern="line"))
+    assert np.abs(scan.ilm.values - simulated.truth["ilm"])[0, 90:126].max() < 12
+
+
+def test_an_rnfl_with_no_edge_is_in_doubt(tmp_path):
+    simulated = scan_raster(draw_eye(5), Acquisition(), (1, 512, 512))
+    truth, fields = simulated.truth, fields_of(simulated, pattern="line")
+    rows_um = np.arange(512)[:, None] * simulated.spacing_um[2]
+    inner = (rows_um > truth["ilm"][0]) & (rows_um < truth["rpe_top"][0] - 50)
+    even = np.where(inner, np.median(simulated.image[0][inner]), simulated.image[0]).astype(np.uint8)
+    clear, blurred = (measure_scan(analyse(tmp_path, image, fields)) for image in (simulated.image[0], even))
+    assert clear["qc_rnfl_doubt_um"] < 5
+    assert blurred["qc_rnfl_doubt_um"] > 3 * clear["qc_rnfl_doubt_um"]
+    assert "RNFL" in blurred["qc_reasons"]
