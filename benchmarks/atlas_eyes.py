@@ -31,3 +31,19 @@ def study_eye(number, settings):
 
 def swollen_eye(number, settings):
     return fshape_of(draw_eye(number, "papilledema", grade=number % 5), settings, number)
+
+
+def save_study_eyes(folder, count, settings):
+    """Their paths. Those that are there already are kept."""
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / f"eye-{settings.rings}x{settings.spokes}-{number}.npz" for number in range(count)]
+    for number, path in enumerate(paths):
+        if not path.exists():
+            shape = study_eye(number, settings)
+            np.savez(path, vertices=shape.vertices, faces=shape.faces, signal=shape.signal)
+    return paths
+
+
+def load_shape(path):
+    with np.load(path) as arrays:
+        return FShape(**arrays)

@@ -6,18 +6,19 @@ long, and its gradient stays right while the eyes are still converging.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cohort_engine.device import to_device, to_host
+from cohort_engine.device import active_device, to_device, to_host
 from cohort_engine.fshape.closest import closest_points
 from cohort_engine.fshape.deformation import midpoint, runge_kutta
 from cohort_engine.fshape.energy import Energy, norm_gradient
 from cohort_engine.fshape.matcher import Matcher, Solutions, guess_residuals
 from cohort_engine.fshape.matching import COARSE_EVALUATIONS
-from cohort_engine.fshape.precondition import MomentaInverse
+from cohort_engine.fshape.precondition import MomentaInverse, choose_controls
 from cohort_engine.fshape.shape import FShape, vertex_areas
 from cohort_engine.fshape.weights import FITTING_MARGIN, SIGNAL_GAMMAS, Weights, gamma_numbers
 from cohort_engine.schema.atlas_settings import FshapeSettings
@@ -25,7 +26,7 @@ from cohort_engine.schema.mapreduce import MapReduce, Rows, Sums
 
 _EVALUATIONS_A_ROUND = 16
 _TEMPLATE_INTEGRATOR = runge_kutta(4)
-_FIRST_SLIP = 0.003  # The share of a template step that the eyes' opposite step is taken not to undo.
+FIRST_SLIP = 0.003  # The share of a template step that the eyes' opposite step is taken not to undo.
 _LEAST_GAIN_AN_EYE = 1e-5  # About the rounding of float32 kernels.
 
 
@@ -67,7 +68,7 @@ def fit_template(
     matcher, finest = Matcher(hypertemplate, hypertemplate, settings, weights, 0), len(settings.data_scales_mm) - 1
     carried = move = _Move(np.zeros((len(matcher.controls), 3)), np.zeros_like(hypertemplate.signal))
     rounds: list[Round] = []
-    slip = _FIRST_SLIP
+    slip = FIRST_SLIP
     for level in [*range(finest), *[finest] * settings.max_rounds]:
         carried = _Move(carried.momenta + move.momenta, carried.residual + move.residual)
         matcher, energy, sums = _run_round(eyes, replace(matcher, level=level), carried, move)
@@ -79,7 +80,8 @@ def fit_template(
             break
         slip *= 4 if gain < 0 else 1
         # Newton's step on the true gradient. Its Hessian is the prior's, once for each eye and once for the template.
-        momenta = _newton(matcher, sums["by_momenta"] - energy.by_momenta, slip)
+        inverse = template_inverse(hypertemplate, settings, weights, slip, active_device())
+        momenta = to_host(inverse(to_device((sums["by_momenta"] - energy.by_momenta)[None])))[0]
         move = _Move(momenta / (len(eyes) + 1), _to_mean(matcher, sums["residuals"], carried.residual, len(eyes)))
 
     template = matcher.template
@@ -106,10 +108,13 @@ def _run_round(eyes: MapReduce, matcher: Matcher, carried: _Move, move: _Move) -
     return matcher, Energy(*(to_host(rows)[0] for rows in energy)), sums
 
 
-def _newton(matcher: Matcher, gradient: NDArray, slip: float) -> NDArray:
-    weights, scales = matcher.weights._replace(data=matcher.weights.data / slip), matcher.settings.deformation_scales_mm
-    inverse = MomentaInverse.of(matcher.frame, matcher.controls, scales, matcher.metric.sigma_g, weights)
-    return to_host(inverse(to_device(gradient[None])))[0]
+@lru_cache(maxsize=1)
+def template_inverse(
+    frame: FShape, settings: FshapeSettings, weights: Weights, slip: float, device: str
+) -> MomentaInverse:
+    controls, sigma_g = choose_controls(frame, settings.control_points), settings.data_scales_mm[-1][0]
+    loosened = weights._replace(data=weights.data / slip)
+    return MomentaInverse.of(frame, controls, settings.deformation_scales_mm, sigma_g, loosened)
 
 
 def _to_mean(matcher: Matcher, summed: NDArray, carried: NDArray, n_eyes: int) -> NDArray:

@@ -1,11 +1,14 @@
 """A store's atlas as users get it: as a Dataset, as meshes, and as a template for each group."""
 
 from collections import defaultdict
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cohort_engine.engine.driver import Driver
 from cohort_engine.engine.steps import Step, Stored
-from cohort_engine.export.meshes import Mesh
+from cohort_engine.export import write_arrays
+from cohort_engine.export.files import check_format
+from cohort_engine.export.meshes import Mesh, write_meshes
 from cohort_engine.pipeline.stages import fshape, template
 from cohort_engine.schema.errors import DamagedResultError, UsageError, suggest
 from cohort_engine.store import Record, Results
@@ -80,6 +83,20 @@ def group_templates(reader: "Reader", driver: Driver, by: str) -> "xr.Dataset":
     ]
     stacked = xr.concat(each, "group", data_vars=[name for name in each[0].data_vars if name != "faces"])
     return stacked.assign_coords(group=list(models)).assign_attrs(atlas_id=model.short_key, by=by)
+
+
+def write_group_templates(templates: "xr.Dataset", folder: Path, format: str) -> list[Path]:
+    check_format(format, ("vtk", "netcdf"))
+    if format == "netcdf":
+        return write_arrays(templates, folder, "templates", format)
+    vertices, faces, signals = (
+        templates[name].to_numpy() for name in ("template_vertices", "faces", "template_signal")
+    )
+    meshes = {
+        f"template.{group}": Mesh(vertices[row], faces, {"signal_mm": signals[row]})
+        for row, group in enumerate(templates["group"].to_numpy())
+    }
+    return write_meshes(meshes, folder, format)
 
 
 def _training_by_group(reader: "Reader", by: str) -> dict[str, dict[str, Record]]:

@@ -10,7 +10,7 @@ from cohort_engine.engine.cluster import Workers
 from cohort_engine.engine.driver import Driver
 from cohort_engine.fshape import FShape, FshapeSettings, build_atlas, template
 from cohort_engine.fshape.closest import closest_points
-from cohort_engine.pipeline.atlases import atlas_dataset, group_templates
+from cohort_engine.pipeline.atlases import atlas_dataset, group_templates, write_group_templates
 from cohort_engine.pipeline.reading import Reader
 from cohort_engine.store import Store
 from tests.helpers import SMALL_ATLAS, small_rows, write_manifest
@@ -38,7 +38,7 @@ def test_a_killed_driver_resumes_and_groups_get_templates(client, tmp_path, monk
     rows = [row | {"group": ("healthy", "glaucoma")[n % 2]} for n, row in enumerate(small_rows(tmp_path, range(4)))]
     cohort, options = Cohort.create(tmp_path / "store"), {"client": client, "progress": False, "until": "atlas"}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(template, "_newton", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(template, "template_inverse", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         cohort.run(manifest=write_manifest(tmp_path, rows), settings=SMALL_ATLAS, **options)
     checkpoints = sorted((tmp_path / "store/checkpoints").rglob("*.npz"))
     assert len(checkpoints) == 3 * 4
@@ -57,6 +57,9 @@ def test_a_killed_driver_resumes_and_groups_get_templates(client, tmp_path, monk
     assert thickness.sel(group="glaucoma") < thickness.sel(group="all") < thickness.sel(group="healthy")
     assert groups.n_eyes.values.tolist() == [4, 2, 2]
     xr.testing.assert_identical(groups, group_templates(reader, None, "group"))
+    xr.testing.assert_equal(xr.load_dataset(*write_group_templates(groups, tmp_path, "netcdf")), groups)
+    healthy = read_shape(write_group_templates(groups, tmp_path, "vtk")[-1])
+    np.testing.assert_array_equal(healthy.signal, groups.template_signal.sel(group="healthy"))
     for by, message in [("grup", "group"), ("subject", "at least 2")]:
         with pytest.raises(UsageError, match=message):
             group_templates(reader, driver, by)

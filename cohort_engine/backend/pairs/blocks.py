@@ -1,5 +1,7 @@
 """The CPU's body of each sum: it lays one eye at a time out in blocks for the Numba loops."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,7 +14,7 @@ def hamiltonian(states: NDArray, n_controls: int, rates: tuple, halving: bool) -
     for eye, state in enumerate(states):
         blocks = _to_blocks(state)
         rate = _aligned_zeros(blocks.shape, blocks.dtype)
-        cpu.hamiltonian(blocks, _whole_blocks(n_controls), rates, halving, rate)
+        cpu.hamiltonian(blocks, _whole_blocks(n_controls), rates, _fixed(halving), _scratch(blocks), rate)
         out[eye] = _from_blocks(rate, len(state))
     return out
 
@@ -22,7 +24,15 @@ def adjoint(states: NDArray, weights: NDArray, n_controls: int, rates: tuple, ha
     for eye, state in enumerate(states):
         blocks = _to_blocks(state)
         gradient = _aligned_zeros(blocks.shape, blocks.dtype)
-        cpu.adjoint(blocks, _to_blocks(weights[eye]), _whole_blocks(n_controls), rates, halving, gradient)
+        cpu.adjoint(
+            blocks,
+            _to_blocks(weights[eye]),
+            _whole_blocks(n_controls),
+            rates,
+            _fixed(halving),
+            _scratch(blocks),
+            gradient,
+        )
         out[eye] = _from_blocks(gradient, len(state))
     out[:, n_controls:, 3:] = 0
     return out
@@ -34,9 +44,17 @@ def varifold(faces: NDArray, others: NDArray, reach2: float, kind: int, sharpnes
         other = padded[: np.flatnonzero(padded[:, 7]).max(initial=0) + 1]
         blocks = _to_blocks(own)
         sums = _aligned_zeros(blocks.shape, blocks.dtype)
-        cpu.varifold(blocks, _boxes(own), _to_blocks(other), _boxes(other), reach2, kind, sharpness, sums)
+        cpu.varifold(blocks, _boxes(own), _to_blocks(other), _boxes(other), reach2, _fixed(kind), sharpness, sums)
         out[eye] = _from_blocks(sums, len(own))
     return out
+
+
+def _scratch(blocks: NDArray) -> NDArray:
+    return _aligned_zeros((len(blocks) * WIDTH,), blocks.dtype)
+
+
+def _fixed(number: int) -> cpu.Fixed:
+    return (None,) * number
 
 
 def _whole_blocks(count: int) -> int:
@@ -45,7 +63,7 @@ def _whole_blocks(count: int) -> int:
 
 def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> NDArray:
     """A vector that straddles two cache lines takes twice as long to store."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     spare = np.zeros(size + WIDTH, dtype)
     start = -spare.ctypes.data % 64 // spare.itemsize
     return spare[start : start + size].reshape(shape)

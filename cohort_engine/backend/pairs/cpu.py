@@ -7,16 +7,20 @@ from cohort_engine.backend.pairs.formulae import (
     Vector,
     adjoint_pair,
     dot,
+    gaussian_sums,
     hamiltonian_pair,
     minus,
     plus_scaled,
     scaled,
     varifold_pair,
+    widest_gaussian,
 )
 from cohort_engine.backend.pairs.lanes import WIDTH, broadcast, load, store, total
 from cohort_engine.jit import helper, kernel
 
-_TILE_BLOCKS = 32  # Small enough to stay in the first-level cache while every earlier point visits it.
+# A number given as a tuple's length is known when a kernel is compiled, so no loop has to branch on it.
+Fixed = tuple[None, ...]
+_TILE_BLOCKS = 40  # Small enough to stay in the first-level cache while every earlier point visits it.
 
 
 @helper
@@ -60,39 +64,61 @@ def _zeros(like: NDArray) -> Vector:
     return zero, zero, zero
 
 
+@helper
+def _take_widest(state: NDArray, first: int, end: int, x: Vector, rates: tuple, scratch: NDArray) -> None:
+    """The widest Gaussians get a loop of their own: a whole pair is too long a chain to overlap with the next."""
+    for block in range(first, end):
+        apart = minus(x, _vectors(state, block, 0))
+        store(scratch, block * WIDTH, widest_gaussian(dot(apart, apart), rates))
+
+
 @kernel
-def hamiltonian(state: NDArray, n_controls: int, rates: tuple, halving: bool, out: NDArray) -> None:
+def hamiltonian(state: NDArray, n_controls: int, rates: tuple, halves: Fixed, scratch: NDArray, out: NDArray) -> None:
     """From fields (x, p) to (dx/dt, dp/dt). Each pair with a control point in it is visited once."""
+    halving = len(halves) > 0
     for tile in range(0, len(state), _TILE_BLOCKS):
         end = min(tile + _TILE_BLOCKS, len(state))
+        carried = min(max(tile, n_controls // WIDTH), end)  # The first block with no momentum.
         for point in range(min(n_controls, end * WIDTH)):
-            x, p = _one_vector(state, point, 0), _one_vector(state, point, 3)
+            x, p, first = _one_vector(state, point, 0), _one_vector(state, point, 3), max(tile, point // WIDTH)
+            _take_widest(state, first, end, x, rates, scratch)
             velocity = force = _zeros(state)
-            for block in range(max(tile, point // WIDTH), end):
+            for block in range(first, carried):
                 apart, other_p = minus(x, _vectors(state, block, 0)), _vectors(state, block, 3)
-                value, push = hamiltonian_pair(apart, p, other_p, rates, halving)
+                value, push = hamiltonian_pair(apart, p, other_p, rates, halving, load(scratch, block * WIDTH))
                 velocity, force = plus_scaled(velocity, value, other_p), plus_scaled(force, push, apart)
                 # Within a point's own block, both orders of each pair come round.
                 if block != point // WIDTH:
                     _store_vectors(out, block, 0, plus_scaled(_vectors(out, block, 0), value, p))
                     _store_vectors(out, block, 3, minus(_vectors(out, block, 3), scaled(push, apart)))
-            _add_totals(out, point, 0, velocity)
-            _add_totals(out, point, 3, force)
+            for block in range(carried, end):
+                apart = minus(x, _vectors(state, block, 0))
+                value = gaussian_sums(dot(apart, apart), rates, halving, load(scratch, block * WIDTH))[0]
+                _store_vectors(out, block, 0, plus_scaled(_vectors(out, block, 0), value, p))
+            if first < carried:
+                _add_totals(out, point, 0, velocity)
+                _add_totals(out, point, 3, force)
 
 
 @kernel
-def adjoint(state: NDArray, weights: NDArray, n_controls: int, rates: tuple, halving: bool, out: NDArray) -> None:
+def adjoint(
+    state: NDArray, weights: NDArray, n_controls: int, rates: tuple, halves: Fixed, scratch: NDArray, out: NDArray
+) -> None:
     """From fields (x, p) and weights (a, b) to the gradient of `a . dx/dt + b . dp/dt` in (x, p)."""
+    halving = len(halves) > 0
     for tile in range(0, len(state), _TILE_BLOCKS):
         end = min(tile + _TILE_BLOCKS, len(state))
+        carried = min(max(tile, n_controls // WIDTH), end)
         for point in range(min(n_controls, end * WIDTH)):
-            x, p = _one_vector(state, point, 0), _one_vector(state, point, 3)
+            x, p, first = _one_vector(state, point, 0), _one_vector(state, point, 3), max(tile, point // WIDTH)
             a, b = _one_vector(weights, point, 0), _one_vector(weights, point, 3)
+            _take_widest(state, first, end, x, rates, scratch)
             by_x = by_p = _zeros(state)
-            for block in range(max(tile, point // WIDTH), end):
+            for block in range(first, carried):
                 apart, other_p = minus(x, _vectors(state, block, 0)), _vectors(state, block, 3)
                 other_a, b_apart = _vectors(weights, block, 0), minus(b, _vectors(weights, block, 3))
-                value, stretch, pull = adjoint_pair(apart, p, a, other_p, other_a, b_apart, rates, halving)
+                widest = load(scratch, block * WIDTH)
+                value, stretch, pull = adjoint_pair(apart, p, a, other_p, other_a, b_apart, rates, halving, widest)
                 by_x = plus_scaled(by_x, 1.0, pull)
                 by_p = plus_scaled(plus_scaled(by_p, value, other_a), stretch, other_p)
                 if block != point // WIDTH:
@@ -100,6 +126,13 @@ def adjoint(state: NDArray, weights: NDArray, n_controls: int, rates: tuple, hal
                     _store_vectors(
                         out, block, 3, plus_scaled(plus_scaled(_vectors(out, block, 3), value, a), stretch, p)
                     )
+            # What is left of `adjoint_pair` when the other point has no momentum.
+            for block in range(carried, end):
+                apart, other_a = minus(x, _vectors(state, block, 0)), _vectors(weights, block, 0)
+                value, slope, _ = gaussian_sums(dot(apart, apart), rates, halving, load(scratch, block * WIDTH))
+                push = slope * dot(other_a, p)
+                by_x, by_p = minus(by_x, scaled(push, apart)), plus_scaled(by_p, value, other_a)
+                _store_vectors(out, block, 0, plus_scaled(_vectors(out, block, 0), push, apart))
             _add_totals(out, point, 0, by_x)
             _add_totals(out, point, 3, by_p)
 
@@ -119,7 +152,7 @@ def varifold(
     others: NDArray,
     other_boxes: NDArray,
     reach2: float,
-    kind: int,
+    kind: Fixed,
     sharpness: float,
     out: NDArray,
 ) -> None:
@@ -138,7 +171,7 @@ def varifold(
                 apart, unlike = minus(centre, _one_vector(others, other, 0)), signal - _one(others, other, 3)
                 other_normal = _one_vector(others, other, 4)
                 cosine, area = dot(normal, other_normal), _one(others, other, 7)
-                weight, turn = varifold_pair(apart, unlike, cosine, area, kind, sharpness)
+                weight, turn = varifold_pair(apart, unlike, cosine, area, len(kind), sharpness)
                 by_centre, by_signal = plus_scaled(by_centre, weight, apart), by_signal + weight * unlike
                 by_normal, subtotal = plus_scaled(by_normal, turn, other_normal), subtotal + weight
             summed = summed + subtotal
