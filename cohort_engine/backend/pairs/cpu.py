@@ -5,10 +5,10 @@ from numpy.typing import NDArray
 
 from cohort_engine.backend.pairs.formulae import (
     Vector,
-    adjoint_pair,
+    adjoint_terms,
     dot,
     gaussian_sums,
-    hamiltonian_pair,
+    hamiltonian_terms,
     minus,
     plus_scaled,
     scaled,
@@ -69,7 +69,7 @@ def _take_widest(state: NDArray, first: int, end: int, x: Vector, rates: tuple, 
     """The widest Gaussians get a loop of their own: a whole pair is too long a chain to overlap with the next."""
     for block in range(first, end):
         apart = minus(x, _vectors(state, block, 0))
-        store(scratch, block * WIDTH, widest_gaussian(dot(apart, apart), rates))
+        store(scratch, block * WIDTH, widest_gaussian(apart, rates))
 
 
 @kernel
@@ -85,7 +85,8 @@ def hamiltonian(state: NDArray, n_controls: int, rates: tuple, halves: Fixed, sc
             velocity = force = _zeros(state)
             for block in range(first, carried):
                 apart, other_p = minus(x, _vectors(state, block, 0)), _vectors(state, block, 3)
-                value, push = hamiltonian_pair(apart, p, other_p, rates, halving, load(scratch, block * WIDTH))
+                sums = gaussian_sums(apart, load(scratch, block * WIDTH), rates, halving)
+                value, push = hamiltonian_terms(p, other_p, sums)
                 velocity, force = plus_scaled(velocity, value, other_p), plus_scaled(force, push, apart)
                 # Within a point's own block, both orders of each pair come round.
                 if block != point // WIDTH:
@@ -93,7 +94,7 @@ def hamiltonian(state: NDArray, n_controls: int, rates: tuple, halves: Fixed, sc
                     _store_vectors(out, block, 3, minus(_vectors(out, block, 3), scaled(push, apart)))
             for block in range(carried, end):
                 apart = minus(x, _vectors(state, block, 0))
-                value = gaussian_sums(dot(apart, apart), rates, halving, load(scratch, block * WIDTH))[0]
+                value = gaussian_sums(apart, load(scratch, block * WIDTH), rates, halving)[0]
                 _store_vectors(out, block, 0, plus_scaled(_vectors(out, block, 0), value, p))
             if first < carried:
                 _add_totals(out, point, 0, velocity)
@@ -117,8 +118,8 @@ def adjoint(
             for block in range(first, carried):
                 apart, other_p = minus(x, _vectors(state, block, 0)), _vectors(state, block, 3)
                 other_a, b_apart = _vectors(weights, block, 0), minus(b, _vectors(weights, block, 3))
-                widest = load(scratch, block * WIDTH)
-                value, stretch, pull = adjoint_pair(apart, p, a, other_p, other_a, b_apart, rates, halving, widest)
+                sums = gaussian_sums(apart, load(scratch, block * WIDTH), rates, halving)
+                value, stretch, pull = adjoint_terms(apart, p, a, other_p, other_a, b_apart, sums)
                 by_x = plus_scaled(by_x, 1.0, pull)
                 by_p = plus_scaled(plus_scaled(by_p, value, other_a), stretch, other_p)
                 if block != point // WIDTH:
@@ -126,10 +127,10 @@ def adjoint(
                     _store_vectors(
                         out, block, 3, plus_scaled(plus_scaled(_vectors(out, block, 3), value, a), stretch, p)
                     )
-            # What is left of `adjoint_pair` when the other point has no momentum.
+            # What is left of `adjoint_terms` when the other point has no momentum.
             for block in range(carried, end):
                 apart, other_a = minus(x, _vectors(state, block, 0)), _vectors(weights, block, 0)
-                value, slope, _ = gaussian_sums(dot(apart, apart), rates, halving, load(scratch, block * WIDTH))
+                value, slope, _ = gaussian_sums(apart, load(scratch, block * WIDTH), rates, halving)
                 push = slope * dot(other_a, p)
                 by_x, by_p = minus(by_x, scaled(push, apart)), plus_scaled(by_p, value, other_a)
                 _store_vectors(out, block, 0, plus_scaled(_vectors(out, block, 0), push, apart))

@@ -37,20 +37,17 @@ def plus_scaled(a: Vector, factor: Number, b: Vector) -> Vector:
 
 
 @helper
-def widest_gaussian(distance2: Number, rates: tuple) -> Number:
-    return exp2(distance2 * rates[0][0])
+def widest_gaussian(apart: Vector, rates: tuple) -> Number:
+    return exp2(dot(apart, apart) * rates[0][0])
 
 
 @helper
-def gaussian_sums(
-    distance2: Number, rates: tuple, halving: bool, widest: Number = None
-) -> tuple[Number, Number, Number]:
+def gaussian_sums(apart: Vector, widest: Number, rates: tuple, halving: bool) -> tuple[Number, Number, Number]:
     """Sums over the scales of the Gaussian, times 1, 2 / σ² and 4 / σ⁴.
 
     Each rate is (-log2(e) / σ², 2 / σ², 4 / σ⁴). When σ halves, the Gaussian is the last one's fourth power.
-    A caller that has the widest Gaussian already may give it.
     """
-    gaussian = widest_gaussian(distance2, rates) if widest is None else widest
+    gaussian, distance2 = widest, dot(apart, apart)
     value, slope, curvature = gaussian, gaussian * rates[0][1], gaussian * rates[0][2]
     for scale in range(1, len(rates)):
         if halving:
@@ -66,31 +63,34 @@ def gaussian_sums(
 
 
 @helper
-def hamiltonian_pair(
-    apart: Vector, p: Vector, other_p: Vector, rates: tuple, halving: bool, widest: Number = None
-) -> tuple[Number, Number]:
+def hamiltonian_pair(apart: Vector, p: Vector, other_p: Vector, rates: tuple, halving: bool) -> tuple[Number, Number]:
     """The kernel K, and the force f: this point gains velocity `K * other_p` and momentum `f * apart`."""
-    value, slope, _ = gaussian_sums(dot(apart, apart), rates, halving, widest)
+    return hamiltonian_terms(p, other_p, gaussian_sums(apart, widest_gaussian(apart, rates), rates, halving))
+
+
+@helper
+def hamiltonian_terms(p: Vector, other_p: Vector, sums: Vector) -> tuple[Number, Number]:
+    value, slope, _ = sums
     return value, slope * dot(p, other_p)
 
 
 @helper
 def adjoint_pair(
-    apart: Vector,
-    p: Vector,
-    a: Vector,
-    other_p: Vector,
-    other_a: Vector,
-    b_apart: Vector,
-    rates: tuple,
-    halving: bool,
-    widest: Number = None,
+    apart: Vector, p: Vector, a: Vector, other_p: Vector, other_a: Vector, b_apart: Vector, rates: tuple, halving: bool
 ) -> tuple[Number, Number, Vector]:
     """With weights a on velocity and b on force: K, a factor s, and the gradient in this point's position.
 
     The gradient in its momentum is `K * other_a + s * other_p`.
     """
-    value, slope, curvature = gaussian_sums(dot(apart, apart), rates, halving, widest)
+    sums = gaussian_sums(apart, widest_gaussian(apart, rates), rates, halving)
+    return adjoint_terms(apart, p, a, other_p, other_a, b_apart, sums)
+
+
+@helper
+def adjoint_terms(
+    apart: Vector, p: Vector, a: Vector, other_p: Vector, other_a: Vector, b_apart: Vector, sums: Vector
+) -> tuple[Number, Number, Vector]:
+    value, slope, curvature = sums
     momenta, stretch = dot(p, other_p), dot(b_apart, apart)
     pull = slope * (dot(a, other_p) + dot(other_a, p)) + curvature * momenta * stretch
     return value, slope * stretch, minus(scaled(slope * momenta, b_apart), scaled(pull, apart))
