@@ -14,7 +14,7 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from cohort_engine.engine.cluster.launch import Launched, afterwards, call
-from cohort_engine.engine.cluster.pods import PORT, RUN_LABEL, operator_resources, secret
+from cohort_engine.engine.cluster.pods import PORT, operator_resources, secret
 from cohort_engine.schema.cluster import Kubernetes
 from cohort_engine.schema.errors import CohortError, UsageError
 
@@ -43,10 +43,10 @@ def launch(wanted: Kubernetes, preload: Sequence[str]) -> Iterator[Launched]:
 
     security = Security.temporary()
     name = f"cohort-engine-{secrets.token_hex(4)}"
-    kinds = "daskclusters.kubernetes.dask.org,daskworkergroups.kubernetes.dask.org,secrets"
-    with afterwards(_kubectl(wanted, "delete", kinds, f"--selector={RUN_LABEL}={name}", "--wait=false")):
-        keys = secret(name, security.tls_worker_cert, security.tls_worker_key)
-        _create(wanted, [keys, *operator_resources(wanted, name)])
+    resources = [secret(name, security.tls_worker_cert, security.tls_worker_key), *operator_resources(wanted, name)]
+    names = [f"{resource['kind'].lower()}/{resource['metadata']['name']}" for resource in resources]
+    with afterwards(_kubectl(wanted, "delete", *names, "--ignore-not-found", "--wait=false")):
+        _create(wanted, resources)
         pods = _Pods(wanted, name)
         pods.wait_for_scheduler()
         with _forwarded_port(wanted, name) as port:

@@ -7,7 +7,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
-from cohort_engine.engine.cluster.machine import tasks_that_fit
+from pydantic import ByteSize
+
+from cohort_engine.engine.cluster.machine import Machine, tasks_that_fit
 from cohort_engine.schema.cluster import Group
 from cohort_engine.schema.errors import CohortError
 
@@ -36,6 +38,8 @@ HTTP_ADDRESS = "127.0.0.1:0"
 WORKER_OPTIONS = ["--no-dashboard", "--dashboard-address", HTTP_ADDRESS, "--protocol", "tls"]
 # After this long without its scheduler, a new worker gives up.
 SECONDS_TO_JOIN = 180
+# A nanny must end a runaway before the kernel ends the whole job or pod.
+USABLE_MEMORY = 0.9
 _SECONDS_FOR_A_COMMAND = 120
 
 
@@ -52,6 +56,19 @@ def processes_and_threads(group: Group) -> tuple[int, int]:
     if group.gpus:
         return group.gpus, tasks_that_fit(group.cores // group.gpus, group.memory // group.gpus)
     return tasks_that_fit(group.cores, group.memory), 1
+
+
+def size_options(group: Group) -> list[str]:
+    """For `dask worker` or `dask cuda worker`."""
+    processes, threads = processes_and_threads(group)
+    each = ["--nthreads", str(threads), "--memory-limit", str(int(USABLE_MEMORY * group.memory / processes))]
+    return each if group.gpus else ["--nworkers", str(processes), *each]
+
+
+def host_options(gpus: int) -> list[str]:
+    """The same for the whole of this machine, as deploy/hosts/worker.sh needs."""
+    machine = Machine()
+    return size_options(Group.model_construct(cores=machine.cores, memory=ByteSize(machine.memory), gpus=gpus))
 
 
 def call(command: Sequence[str], given: str = "") -> str:

@@ -8,7 +8,7 @@ from cohort_engine.engine.cluster.launch import (
     PROCESS_ENVIRONMENT,
     SECONDS_TO_JOIN,
     WORKER_OPTIONS,
-    processes_and_threads,
+    size_options,
 )
 from cohort_engine.schema.cluster import Kubernetes, KubernetesGroup
 
@@ -78,12 +78,9 @@ def _scheduler(wanted: Kubernetes, name: str) -> Resource:
 
 
 def _workers(wanted: Kubernetes, group: KubernetesGroup, name: str) -> Resource:
-    processes, threads = processes_and_threads(group)
-    program = ["dask", "cuda", "worker"] if group.gpus else ["dask", "worker", "--nworkers", str(processes)]
+    program = ["dask", "cuda", "worker"] if group.gpus else ["dask", "worker"]
     # The address that the operator offers is always tcp://.
     address = f"tls://{name}-scheduler.{wanted.namespace}.svc:{PORT}"
-    # The nanny must end a runaway first, since the kernel would end the whole pod.
-    sizes = ["--nthreads", str(threads), "--memory-limit", str(int(0.9 * group.memory / processes))]
     joining = ["--name", "$(DASK_WORKER_NAME)", "--death-timeout", str(SECONDS_TO_JOIN)]
     resources = {"cpu": str(group.cores), "memory": str(int(group.memory))}
     resources |= {"nvidia.com/gpu": str(group.gpus)} if group.gpus else {}
@@ -91,7 +88,7 @@ def _workers(wanted: Kubernetes, group: KubernetesGroup, name: str) -> Resource:
     container = {
         "name": "worker",
         "image": group.image or wanted.image,
-        "command": [*program, address, *sizes, *joining, *WORKER_OPTIONS, *_TLS_OPTIONS],
+        "command": [*program, address, *size_options(group), *joining, *WORKER_OPTIONS, *_TLS_OPTIONS],
         # Kubernetes would expand $(NAME).
         "env": [{"name": key, "value": value.replace("$", "$$")} for key, value in environment.items()],
         "envFrom": [{"secretRef": {"name": source}} for source in wanted.environment_secrets],

@@ -18,6 +18,7 @@ from cohort_engine.engine.cluster.launch import (
     HTTP_ADDRESS,
     PROCESS_ENVIRONMENT,
     SECONDS_TO_JOIN,
+    USABLE_MEMORY,
     WORKER_OPTIONS,
     Launched,
     afterwards,
@@ -47,7 +48,10 @@ def preflight(wanted: Slurm) -> None:
             raise UsageError(f"The cluster file's `interface` is wrong: {error}.") from None
     for number, group in enumerate(wanted.groups, 1):
         try:
-            call(["sbatch", "--test-only"], job_script(wanted, group, "tls://scheduler:0", wanted.shared_folder, "job"))
+            call(
+                ["sbatch", "--test-only"],
+                job_script(wanted, group, "tls://scheduler:0", wanted.shared_folder / "cohort-engine", "job"),
+            )
         except CohortError as error:
             raise UsageError(f"Slurm cannot run group {number} of the cluster file. {error}") from None
 
@@ -95,14 +99,15 @@ def job_script(wanted: Slurm, group: SlurmGroup, scheduler: str, folder: Path, w
     job = SLURMJob(
         scheduler=shlex.quote(scheduler),
         name=worker_name,
-        job_name=folder.name if folder != wanted.shared_folder else "cohort-engine",
+        job_name=folder.name,
         queue=group.partition,
         account=wanted.account,
         walltime=group.walltime,
         cores=processes * threads,
         processes=processes,
         job_cpu=group.cores,
-        memory=int(group.memory),
+        memory=int(USABLE_MEMORY * group.memory),
+        job_mem=f"{group.memory // 2**20}M",
         interface=wanted.interface,
         death_timeout=SECONDS_TO_JOIN,
         python=f"exec {shlex.quote(str(wanted.python or sys.executable))} -P",
@@ -173,6 +178,7 @@ class _Jobs:
             _log.warning(f"Slurm job {slot.job_id} has ended. Submitting another.")
             try:
                 self._submit(slot)
+                self._holdup = ""
             except CohortError as error:
                 self._holdup = str(error)
 

@@ -1,0 +1,3 @@
+class Device:
+    def set_current(self):
+        pass

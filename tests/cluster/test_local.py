@@ -1,0 +1,52 @@
+import os
+import time
+
+import pytest
+
+from cohort_engine import UsageError
+from cohort_engine.engine.cluster import Workers
+
+
+def test_a_given_client_keeps_its_own_work_and_is_probed(client):
+    mine = client.submit(sum, [20, 22])
+    with pytest.raises(UsageError, match=r"(?s)2 of the workers.*cannot see the scans"), Workers(client) as workers:
+        client.wait_for_workers(2, timeout=60)
+        workers.check(lambda: "the scans")
+    assert mine.result(timeout=60) == 42
+
+
+def test_workers_neither_pause_nor_spill(client):
+    def settings(dask_worker):
+        manager = dask_worker.memory_manager
+        return manager.memory_pause_fraction, manager.memory_spill_fraction, os.environ["OPENBLAS_NUM_THREADS"]
+
+    client.wait_for_workers(2, timeout=60)
+    assert set(client.run(settings).values()) == {(False, False, os.environ.get("OPENBLAS_NUM_THREADS", "1"))}
+
+
+@pytest.mark.slow
+def test_a_hog_ends_only_its_own_worker_which_comes_back(tmp_path):
+    from distributed import KilledWorker
+
+    def hog():
+        held = b"x" * 2**30
+        time.sleep(60)
+        return len(held)
+
+    (tmp_path / "local.yaml").write_text("kind: local\nworkers: 2\nmemory_per_worker: 800MB\ntls: true\n")
+    with Workers(tmp_path / "local.yaml") as workers:
+        client = workers.client
+        before = client.run(os.getpid)
+        assert all(address.startswith("tls://127.0.0.1:") for address in before)
+        with pytest.raises(KilledWorker):
+            client.submit(hog).result(timeout=50)
+        client.wait_for_workers(2, timeout=120)
+        assert len(set(client.run(os.getpid).values()) & set(before.values())) == 1
+
+
+@pytest.mark.slow
+def test_a_later_cluster_sees_the_environment_as_it_is_then(monkeypatch):
+    for value in ("first", "second"):
+        monkeypatch.setenv("AWS_PROFILE_FOR_TEST", value)
+        with Workers(None, 1) as workers:
+            assert workers.client.submit(os.getenv, "AWS_PROFILE_FOR_TEST").result(timeout=60) == value
