@@ -35,7 +35,10 @@ def _splits_into_words(command: str) -> str:
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
-    return (info.context or Path.cwd()) / Path(_one_line(str(path))).expanduser()
+    try:
+        return (info.context or Path.cwd()) / Path(_one_line(str(path))).expanduser()
+    except RuntimeError:
+        raise ValueError(f"{path} names no user's home") from None
 
 
 def _existing(path: Path) -> Path:
@@ -53,7 +56,7 @@ def _enough_memory(size: ByteSize) -> ByteSize:
 def _full_address(address: str) -> str:
     full = address if "://" in address else f"tcp://{address}"
     parts = urlsplit(full)
-    if parts.scheme not in ("tcp", "tls") or not parts.hostname or not parts.port:
+    if parts.scheme not in ("tcp", "tls") or not parts.hostname or not parts.port or "@" in full:
         raise ValueError(f"{address!r} should be tls://HOST:PORT or tcp://HOST:PORT")
     return f"{parts.scheme}://{parts.netloc}"
 

@@ -13,7 +13,7 @@ rules:
     verbs: [create, delete]
   - apiGroups: [""]
     resources: [pods, services]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods/portforward]
     verbs: [get, create]

@@ -72,7 +72,7 @@ class Hosts:
         wait_for(lambda: port in {address.port for address in listening([scheduler])})
 
     def add_worker(self, name, env=None, kind="cpu"):
-        options = ["--name", name, *(["--nworkers", 1] if kind == "cpu" else [])]
+        options = ["--name", name, "--host", "127.0.0.1", *(["--nworkers", 1] if kind == "cpu" else [])]
         return self._start([HOSTS / "worker.sh", kind, self.keys, self.address, *options], env or environment())
 
     def client(self):

@@ -5,13 +5,15 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from functools import partial
 
 import pytest
 
 from cohort_engine import CohortError, UsageError
 from cohort_engine.engine.cluster import Workers, session
-from tests.cluster.support import HOSTS, ROOT, environment, wait_for
+from cohort_engine.engine.driver import Driver
+from tests.cluster.support import HOSTS, ROOT, Hosts, environment, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -64,7 +66,7 @@ def test_all_unfit_workers_are_named_at_once(hosts, observer, tmp_path):
     observer.wait_for_workers(len(unfit) + 1, timeout=300)
     with pytest.raises(UsageError) as raised, Workers(hosts.file) as workers:
         workers.check(blindness())
-    lines = {line.split()[0]: line for line in str(raised.value).splitlines()[1:-1]}
+    lines = {line.split()[0]: line for line in str(raised.value).splitlines()[1:]}
     assert lines.keys() == unfit.keys()
     assert all(said in lines[name] for name, (_, said) in unfit.items())
 
@@ -111,3 +113,11 @@ def test_another_clusters_certificates_are_refused(hosts, tmp_path):
     shutil.copy(hosts.file, tmp_path)
     with pytest.raises(UsageError, match="Cannot reach the scheduler"), Workers(tmp_path / "cluster.yaml"):
         pass
+
+
+def test_a_lost_scheduler_is_a_clear_error(tmp_path):
+    own = Hosts(tmp_path)
+    with pytest.raises(CohortError, match="The cluster was lost"), Workers(own.file) as workers:
+        workers.check(blindness())
+        threading.Timer(1, own.stop).start()
+        list(Driver(workers, show_progress=False).map(abs, [1], title="test"))

@@ -18,7 +18,6 @@ from cohort_engine import CohortError
 from cohort_engine.device import active_device
 from cohort_engine.engine.cluster import local
 from cohort_engine.pipeline.devices import open_workers
-from distributed import KilledWorker, wait
 from tests.cluster.support import family, listening
 
 machine = local.Machine()
@@ -31,10 +30,10 @@ try:
         print(list(client.run(active_device).values()), {link.ip for link in listening(family(psutil.Process()))})
         (survivor,) = set(client.nthreads()) - {victim := min(client.nthreads())}
         client.retire_workers([survivor], close_workers=True)
-        wait(client.submit(os._exit, 1, pure=False))
+        client.submit(os._exit, 1, pure=False).exception(timeout=300)
         print(client.submit(active_device, pure=False).result(timeout=300))
         pathlib.Path(os.environ["GPU_BROKEN"]).touch()
-        wait(client.submit(os._exit, 1, pure=False))
+        client.submit(os._exit, 1, pure=False).exception(timeout=300)
         print(client.submit(active_device, pure=False).result(timeout=300))
 except CohortError as error:
     print(error)

@@ -66,7 +66,17 @@ def test_aliases_are_never_expanded(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "arguments", [("locl", None), (None, 0), ("tcp://127.0.0.1:1", 2), ("gone.yaml", None), ("host:port", None), (3, 1)]
+    "arguments",
+    [
+        ("locl", None),
+        (None, 0),
+        ("tcp://127.0.0.1:1", 2),
+        ("gone.yaml", None),
+        ("host:port", None),
+        ("tcp://a.invalid@localhost:1", None),
+        ("~no-such-user/a.yaml", None),
+        (3, 1),
+    ],
 )
 def test_wrong_calls_are_refused(arguments):
     with pytest.raises(UsageError):
@@ -80,7 +90,7 @@ def test_plain_tcp_stays_on_this_machine_unless_the_file_says_so(tmp_path):
         "tcp://head.invalid:1",
         "203.0.113.7:1",
         "tcp://127.0.0.1.invalid:1",
-        "tcp://localhost@a.invalid:1",
+        "localhost.invalid:1",
     ):
         with pytest.raises(UsageError, match="unencrypted"):
             preflight(describe(address, None))

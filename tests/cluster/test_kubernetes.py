@@ -90,7 +90,8 @@ def test_the_pods_commands_make_a_working_cluster(monkeypatch, tmp_path):
         workers.client.wait_for_workers(2, timeout=180)
         assert workers.client.submit(os.getenv, "NOTE").result(timeout=60) == "$(A)"
         pods = [one for file in tmp_path.glob("*.pid") for one in family(psutil.Process(int(file.read_text())))]
-        assert {address.ip for address in listening(pods)} == {"127.0.0.1"}
+        under_tls = {int(address.rsplit(":", 1)[1]) for address in workers.client.nthreads()}
+        assert {address.ip for address in listening(pods) if address.port not in under_tls} == {"127.0.0.1"}
     assert [name.split("/")[0] for name in (tmp_path / "deleted").read_text().split()[:3]] == [
         "secret",
         "daskcluster",

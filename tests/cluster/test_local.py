@@ -5,12 +5,15 @@ import pytest
 
 from cohort_engine import UsageError
 from cohort_engine.engine.cluster import Workers
+from cohort_engine.engine.cluster.launch import DASK_ENVIRONMENT, PROCESS_ENVIRONMENT
+from cohort_engine.pipeline.devices import open_workers
+from tests.cluster.support import HOSTS
 
 
 def test_a_given_client_keeps_its_own_work_and_is_probed(client):
     mine = client.submit(sum, [20, 22])
+    client.wait_for_workers(2, timeout=60)
     with pytest.raises(UsageError, match=r"(?s)2 of the workers.*cannot see the scans"), Workers(client) as workers:
-        client.wait_for_workers(2, timeout=60)
         workers.check(lambda: "the scans")
     assert mine.result(timeout=60) == 42
 
@@ -50,3 +53,17 @@ def test_a_later_cluster_sees_the_environment_as_it_is_then(monkeypatch):
         monkeypatch.setenv("AWS_PROFILE_FOR_TEST", value)
         with Workers(None, 1) as workers:
             assert workers.client.submit(os.getenv, "AWS_PROFILE_FOR_TEST").result(timeout=60) == value
+
+
+def test_a_client_with_workers_in_this_process_is_checked_too():
+    from distributed import Client
+
+    options = {"processes": False, "n_workers": 1, "dashboard_address": "127.0.0.1:0", "set_as_default": False}
+    with Client(worker_dashboard_address="127.0.0.1:0", **options) as client, open_workers(client) as workers:
+        workers.check(lambda: None)
+        assert workers.client.submit(sum, [1, 2]).result(timeout=60) == 3
+
+
+def test_the_hosts_script_sets_what_the_product_sets():
+    script = (HOSTS / "worker.sh").read_text().split()
+    assert {f"{name}={value}" for name, value in (PROCESS_ENVIRONMENT | DASK_ENVIRONMENT).items()} <= set(script)

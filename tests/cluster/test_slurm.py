@@ -88,6 +88,8 @@ def test_dask_cuda_accepts_a_gpu_jobs_options(tmp_path):
         {"kind": "slurm", "interface": "lo", "groups": [{"cores": 2, "memory": "8GB", "gpus": 1}]}
     )
     line = slurm.job_script(wanted, wanted.groups[0], "tls://127.0.0.1:1", tmp_path, "name").splitlines()[-1]
+    for name in ("certificate.pem", "key.pem"):
+        (tmp_path / name).touch()
     check = "import sys, dask_cuda.cli as cli; print(cli.worker.make_context('worker', sys.argv[1:]).params)"
     env = environment(ROOT / "tests/cluster/nvidia", SOURCES)
     parsed = subprocess.check_output(

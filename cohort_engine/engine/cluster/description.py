@@ -1,5 +1,6 @@
 """From what the user gave as the cluster to a checked description of it."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ _PARTS: dict[str, dict[str, type[Section]]] = {
 
 
 def describe(cluster: str | Path, n_workers: int | None) -> AnyCluster:
-    path = Path(cluster).expanduser()
+    path = Path(os.path.expanduser(cluster))  # noqa: PTH111 (Path's own raises for an unknown user)
     if path.suffix.lower() in (".yaml", ".yml"):
         described = _validate(_read(path), f"The cluster file {path}", path.absolute().parent)
     elif cluster in ("local", "cuda"):

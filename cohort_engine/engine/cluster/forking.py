@@ -1,13 +1,13 @@
 """A fork server that imports the libraries once, so that each local worker starts, and restarts, at once."""
 
 import os
-import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from multiprocessing import forkserver, resource_tracker
+from multiprocessing import forkserver
 from pathlib import Path
 
+from cohort_engine.engine.cluster.interrupts import interrupts_blocked
 from cohort_engine.engine.cluster.launch import PROCESS_ENVIRONMENT
 
 MODULES_VARIABLE = "COHORT_ENGINE_PRELOAD"
@@ -35,20 +35,6 @@ def start_method(modules: Sequence[str]) -> str:
         _server_inherited = inherited
     # A server that the user started, or that predates a change of credentials, would pass on the wrong state.
     return "forkserver" if _server_inherited == inherited else "spawn"
-
-
-@contextmanager
-def interrupts_blocked() -> Iterator[None]:
-    """Threads and processes started here never see Ctrl-C, which is for the driver to handle."""
-    if sys.platform == "win32":
-        yield
-        return
-    resource_tracker.ensure_running()  # Its start unblocks the signal.
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager

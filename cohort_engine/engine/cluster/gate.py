@@ -8,7 +8,7 @@ from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin, Worker
 from distributed.core import Status, clean_exception
-from distributed.protocol import Serialized, deserialize
+from distributed.protocol import Serialize, Serialized, deserialize
 from distributed.protocol.pickle import dumps
 
 from cohort_engine.engine.cluster.installation import mismatch
@@ -17,6 +17,7 @@ from cohort_engine.schema.errors import CohortError
 _SECONDS_TO_SETTLE = 1
 # A first check of a GPU compiles its kernels.
 _SECONDS_FOR_CHECKS = 300
+_UNREACHABLE = "cannot be reached from the scheduler. Open its ports, or choose another network interface"
 _STATUS_CHANGE = "worker-status-change"
 
 
@@ -78,7 +79,7 @@ class Gate(SchedulerPlugin):
             await asyncio.sleep(_SECONDS_TO_SETTLE)
             if worker.status == Status.init:  # The scheduler does not notice the death of a worker that is held.
                 await self._scheduler.remove_worker(address, stimulus_id=self.name, expected=True)
-            problem = "cannot be reached from the scheduler" if address in self._scheduler.workers else None
+            problem = _UNREACHABLE if address in self._scheduler.workers else None
         except Exception as error:
             problem = f"failed its checks with {type(error).__name__}: {error}"
         if problem:
@@ -87,23 +88,29 @@ class Gate(SchedulerPlugin):
 
     async def _find_problem(self, address: str, versions: dict[str, Any]) -> str | None:
         if self._expected and (problem := await mismatch(versions, self._expected, partial(self._run, address))):
-            return problem
+            return f"{problem}. Give it the driver's installation, or stop it"
         if self._probe and (unseen := await self._run(address, _call_probe, self._probe)):
-            return f"cannot see {unseen}"
+            return f"cannot see {unseen}. Mount it at the same path or give it the credentials, or stop it"
         if self._activate_gpu and await self._run(address, _has_gpu):
             try:
                 return await self._run(address, _activate, self._activate_gpu)
             except OSError:
-                return "died while it checked its GPU"
+                return "died while it checked its GPU. Run `cohort-engine doctor` on its machine"
         return None
 
     async def _run(self, address: str, function: Callable[..., Any], *arguments: Any) -> Any:
         answer = await self._scheduler.rpc(address).run(function=dumps(function), args=dumps(arguments))
-        # The scheduler leaves what it receives packed.
-        answer = {k: deserialize(v.header, v.frames) if isinstance(v, Serialized) else v for k, v in answer.items()}
+        answer = {name: _unpack(value) for name, value in answer.items()}
         if answer["status"] == "error":
             raise clean_exception(**answer)[1] or CohortError(answer["exception_text"])
         return answer["result"]
+
+
+def _unpack(value: Any) -> Any:
+    """The scheduler leaves what it receives packed, or only wrapped if the worker is in its own process."""
+    if isinstance(value, Serialized):
+        return deserialize(value.header, value.frames)
+    return value.data if isinstance(value, Serialize) else value
 
 
 def _gates(scheduler: Scheduler) -> list[Gate]:

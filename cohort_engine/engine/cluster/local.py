@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
-from cohort_engine.engine.cluster.forking import interrupts_blocked, start_method
+from cohort_engine.engine.cluster.forking import start_method
+from cohort_engine.engine.cluster.interrupts import interrupts_blocked
 from cohort_engine.engine.cluster.launch import DASK_ENVIRONMENT, HTTP_ADDRESS, PROCESS_ENVIRONMENT, Launched, repeating
 from cohort_engine.engine.cluster.machine import Machine, tasks_that_fit
 from cohort_engine.engine.cluster.memory import SECONDS_BETWEEN_LOOKS, MemoryWatch
@@ -27,6 +28,8 @@ _INSTALL = 'In the project\'s folder, run `pip install ".[cuda12]"`, or ".[cuda1
 def preflight(wanted: Local) -> None:
     if wanted.kind == "cuda":
         _count_gpus(wanted)
+    if wanted.tls and not find_spec("cryptography"):
+        raise UsageError("`tls` needs the cryptography package. Run `pip install cryptography`.")
 
 
 @contextmanager
@@ -44,8 +47,9 @@ def launch(wanted: Local, preload: Sequence[str]) -> Iterator[Launched]:
         # Otherwise a nanny is closed for good if its worker is away 15 s after it first died.
         "distributed.deploy.lost-worker-timeout": "52 weeks",
         **{f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in PROCESS_ENVIRONMENT.items()},
-        **{name[5:].lower().replace("__", "."): dask.config.interpret_value(v) for name, v in DASK_ENVIRONMENT.items()},
     }
+    for variable, value in DASK_ENVIRONMENT.items():
+        config[variable.removeprefix("DASK_").lower().replace("__", ".")] = dask.config.interpret_value(value)
     machine, runner = Machine(), LoopRunner()
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(config))

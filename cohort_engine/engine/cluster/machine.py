@@ -62,5 +62,8 @@ def _numbers(*files: Path) -> list[int]:
 
 
 def _anonymous_bytes(group: Path) -> int:
-    figures = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+    try:
+        figures = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+    except FileNotFoundError:  # Some sandboxes show only the limit.
+        return 0
     return sum(int(figures.get(name, 0)) for name in ("anon", "shmem", "total_rss", "total_shmem"))

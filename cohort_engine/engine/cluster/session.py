@@ -1,6 +1,7 @@
 """The driver's side of a connected cluster. It stops the run if a worker is unfit, or if none comes."""
 
 import logging
+import math
 import secrets
 import time
 from collections.abc import Callable, Collection
@@ -8,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from distributed import Client, Future, LocalCluster
+from distributed.comm import CommClosedError
 from distributed.protocol.pickle import dumps
 from distributed.versions import get_versions
 
@@ -19,7 +21,6 @@ SECONDS_BETWEEN_LOOKS = 0.5
 _SECONDS_BEFORE_SAYING = 5
 _SECONDS_BETWEEN_SAYINGS = 300
 _MOST_NAMES = 10
-_REMEDY = "Give the scheduler and every worker the driver's installation"
 
 _log = logging.getLogger("cohort_engine")
 
@@ -36,21 +37,23 @@ class Session:
         self.failure: CohortError | None = None
         self._name = f"cohort_engine_{secrets.token_hex(8)}"
         self._users_keys = set(client.futures)
-        self._last_served = self._last_said = time.monotonic()
+        self._last_served, self._last_said = time.monotonic(), -math.inf
         self._is_checking, self._was_checked, self._saw_problems = False, False, False
         expected = None if isinstance(client.cluster, LocalCluster) else get_versions()
         if expected and (problem := client.sync(self._scheduler_mismatch, expected)):
-            raise UsageError(f"The scheduler {problem}. {_REMEDY}.")
+            raise UsageError(f"The scheduler {problem}. Give it the driver's installation.")
         client.register_plugin(Gate(self._name, client.id, expected, dumps(activate_gpu) if activate_gpu else None))
 
     def check(self, probe: Callable[[], str | None] | None) -> None:
         """Vet the workers that are there. Those that come later get the same probe."""
         if self.failure is None and (probe or not self._was_checked):
+            # Only a check that comes before any use of the workers finds the call itself wrong.
+            kind = UsageError if probe and not self._was_checked else CohortError
             self._was_checked = self._is_checking = True
             try:
                 self._ask("check", probe=probe and dumps(probe))
                 if problems := self._ask("report")["problems"]:
-                    self.failure = UsageError(_list_problems(problems))
+                    self.failure = kind(_list_problems(problems))
             finally:
                 self._is_checking = False
         if self.failure:
@@ -83,7 +86,7 @@ class Session:
         self._saw_problems = bool(report["problems"])
         holdup = self._tend(report["names"])
         if report["names"] or not self._own_keys():
-            self._last_served, self._last_said = now, now - _SECONDS_BETWEEN_SAYINGS
+            self._last_served, self._last_said = now, -math.inf
         elif now - self._last_served > 60 * self._wait_minutes:
             raise CohortError(
                 f"No worker came in {self._wait_minutes:g} minutes. {holdup or 'Check that workers are running.'} "
@@ -103,8 +106,8 @@ class Session:
     def _ask(self, action: str, **arguments: Any) -> Any:
         try:
             return self.client.sync(getattr(self.client.scheduler, f"{self._name}_{action}"), **arguments)
-        except AttributeError:
-            raise ConnectionError("The client is closed.") from None
+        except (OSError, AttributeError) as error:  # A closed client has no scheduler.
+            raise CommClosedError from error
 
     async def _scheduler_mismatch(self, expected: dict[str, Any]) -> str | None:
         return await mismatch(await self.client.scheduler.versions(), expected, self.client.run_on_scheduler)
@@ -118,4 +121,4 @@ def _list_problems(problems: dict[str, str]) -> str:
     for problem, names in by_problem.items():
         rest = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
         lines.append(f"  {', '.join(names[:_MOST_NAMES])}{rest}: {problem}.")
-    return "\n".join([*lines, f"{_REMEDY}, and the store and scans at the same paths; or stop these workers."])
+    return "\n".join(lines)

@@ -2,12 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
+from cohort_engine.engine.cluster.interrupts import first_interrupt_deferred
 from cohort_engine.schema.errors import CohortError, UsageError
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class Workers:
         """Finds what is wrong with the cluster before anything is changed, as far as that takes no job or pod."""
         if self._kind in ("client", "scheduler"):
             self._connect()
-        elif self._kind != "local":
+        elif self._kind != "local" or self._wanted.tls:
             self._preflight()
         return self
 
@@ -98,25 +99,29 @@ class Workers:
         return launcher
 
     def _connect(self) -> "Session":
-        if self._session:
-            return self._session
+        if self._session is None:
+            starts_here = self._kind in ("local", "cuda", "slurm")
+            with ExitStack() as stack:
+                with first_interrupt_deferred() if starts_here else nullcontext():
+                    session = self._open_session(stack)
+                self._session, self._stack = session, stack.pop_all()
+        return self._session
+
+    def _open_session(self, stack: ExitStack) -> "Session":
         from cohort_engine.engine.cluster.launch import Launched, repeating
 
-        with ExitStack() as stack:
-            if self._given:
-                launched, client, wait_minutes = Launched(""), self._given, _MINUTES_FOR_A_GIVEN_CLIENT
-                if client.status != "running":
-                    raise UsageError("The client is closed. Give one that is connected to a scheduler.")
-            else:
-                launched = stack.enter_context(self._preflight().launch(self._wanted, self._preload))
-                client, wait_minutes = stack.enter_context(_open_client(launched)), self._wanted.wait_minutes
-            from cohort_engine.engine.cluster.session import SECONDS_BETWEEN_LOOKS, Session
+        if self._given:
+            launched, client, wait_minutes = Launched(""), self._given, _MINUTES_FOR_A_GIVEN_CLIENT
+            if client.status != "running":
+                raise UsageError("The client is closed. Give one that is connected to a scheduler.")
+        else:
+            launched = stack.enter_context(self._preflight().launch(self._wanted, self._preload))
+            client, wait_minutes = stack.enter_context(_open_client(launched)), self._wanted.wait_minutes
+        from cohort_engine.engine.cluster.session import SECONDS_BETWEEN_LOOKS, Session
 
-            activate_gpu = None if self._kind == "local" else self._activate_gpu
-            session = Session(client, activate_gpu, launched.tend, wait_minutes)
-            stack.callback(session.close)
-            stack.enter_context(repeating(session.look, SECONDS_BETWEEN_LOOKS))
-            self._session, self._stack = session, stack.pop_all()
+        session = Session(client, None if self._kind == "local" else self._activate_gpu, launched.tend, wait_minutes)
+        stack.callback(session.close)
+        stack.enter_context(repeating(session.look, SECONDS_BETWEEN_LOOKS))
         return session
 
 

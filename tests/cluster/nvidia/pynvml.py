@@ -19,6 +19,7 @@ globals().update(
     nvmlInit=_count,
     nvmlDeviceGetCount=_count,
     nvmlDeviceGetHandleByIndex=int,
+    nvmlDeviceGetUUID=lambda handle: f"GPU-{handle}",
     nvmlDeviceGetMemoryInfo=lambda handle: SimpleNamespace(total=2**34),
     nvmlDeviceGetCpuAffinity=lambda handle, words: [2**64 - 1] * words,
 )
