@@ -25,10 +25,10 @@ def find_choroid_bottom(volume: Volume, membrane_um: NDArray, from_disc_um: NDAr
     gain = 1 / (np.maximum(band.blurred(200).mean(-40, 40), 0) + 0.85)
     pattern = (mottle.values * gain).astype(np.float32)
     if is_cube:
-        # Speckle mottles the sclera too. In a coarse cube it is cut to half the choroid's pattern, or would drown it.
+        # Speckle mottles the sclera too. In a coarse cube it would drown the vessels, so most of it is taken out.
         sclera = (band.offsets_um > 400) & (band.below(np.full_like(membrane_um, volume.depth_um)) < -40)
         speckle, vessels = mean_where(pattern, sclera), float(replace(band, values=pattern).slab(16, 104).mean())
-        pattern -= max(2 * speckle - vessels, 0)
+        pattern -= np.clip(2 * speckle - vessels, 0, 0.85 * speckle)
     mottle = replace(mottle, values=pattern)
     mottle = replace(mottle, values=mottle.values / np.float32(max(mottle.slab(16, 104).mean(), 0.002))).blurred(50)
     ending = 0.18 * (mottle.mean(-70, 0) - mottle.mean(3, 55)) - 0.26 * mottle.mean(3, 120)
