@@ -116,4 +116,6 @@ def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
         yield
     finally:
         ended.set()
-        thread.join()
+        # The garbage collector may run on the very thread that the action is waiting for.
+        if not isinstance(sys.exception(), GeneratorExit):
+            thread.join()

@@ -191,5 +191,7 @@ class _Jobs:
         log = (self._wanted.log_folder or self._folder) / f"cohort-engine-{slot.job_id}.log"
         with suppress(OSError):
             lines = log.read_text(errors="replace").splitlines()[-_LOG_LINES:]
-            return "\n  ".join([f"Check the cluster file's `python` and `setup`. Job {slot.job_id} said:", *lines])
+            return "\n  ".join(
+                [f"Check the cluster file's `python`, `setup` and `interface`. Job {slot.job_id} said:", *lines]
+            )
         return f"Job {slot.job_id} left no log. Check that every node sees {log.parent.parent}. {self._holdup}"
