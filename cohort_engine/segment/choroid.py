@@ -35,7 +35,7 @@ def find_choroid_bottom(volume: Volume, membrane_um: NDArray, from_disc_um: NDAr
     # The sclera is brighter than the vessels that lie on it, once the steady loss of light is allowed for.
     brightening = (wall.values - 0.5 * np.minimum(np.median(wall.values, axis=(0, 1)), 0)) * gain
     reward = ending + 1.5 * np.maximum(brightening, -0.034) - 0.0006 * band.offsets_um
-    reward *= np.clip(wall.grid.reduce(from_disc_um) / 100, 0.1, 1)[..., None]
+    reward *= np.clip(wall.columns(from_disc_um) / 100, 0.1, 1)
     stiffness, span = 0.3 if is_cube else 1.2, (_THINNEST_UM, _THICKEST_UM)
     bottom, doubt = wall.search_with_doubt(reward, stiffness, nudge=0.025, reach_um=40, span_um=span)
     return membrane_um + volume.grid.blur(bottom - membrane_um, 120), volume.grid.blur(doubt, 120)

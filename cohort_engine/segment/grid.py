@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from cohort_engine.backend import imaging
+from cohort_engine.device import to_host, xp
 
 FAR_UM = 1e6  # The distance to something that is not in the scan, or not in this line.
 
@@ -53,7 +54,8 @@ class Grid:
         return native.astype(np.float32)
 
     def expand(self, binned: NDArray) -> NDArray[np.float32]:
-        """A binned map at every A-scan, interpolated linearly."""
+        """A binned map at every A-scan, interpolated linearly, on the host."""
+        binned = to_host(binned)
         for axis, (size, width) in enumerate(zip(self.native_shape, self.bins, strict=True)):
             if width > 1:
                 starts = np.arange(0, size, width)
@@ -70,7 +72,7 @@ class Grid:
         for axis in self.axes:
             if (sigma := sigma_um / self.pitch_um[axis]) > 0.3:
                 values = imaging.correlate(values, gaussian_taps(sigma), axis)
-        return np.asarray(values, np.float32)
+        return xp(values).asarray(values, np.float32)
 
     def distance_um(self, mask: NDArray[np.bool_]) -> NDArray[np.float32]:
         """How far each column is from the mask; very far if nothing near it is masked."""

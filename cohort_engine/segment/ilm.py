@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from cohort_engine.backend import imaging
+from cohort_engine.device import to_host
 from cohort_engine.segment.band import Band
 from cohort_engine.segment.volume import Volume
 
@@ -46,7 +48,7 @@ def _haze(band: Band) -> NDArray:
     """The vitreous's own brightness, from far above each sample. It is taken to go on above the window."""
     depth = band.below(np.zeros_like(band.guide_um))
     top = (depth > 16) & (depth < 80)
-    at_top = (band.values * top).sum(axis=-1) / np.maximum(top.sum(axis=-1), 1)
+    at_top = to_host(imaging.weighted_sum(band.values * top, np.ones(top.shape[-1])) / np.maximum(top.sum(axis=-1), 1))
     values = np.where(depth > 16, band.values, min(float(np.percentile(at_top, 30)), 0.15))
     return np.maximum(replace(band, values=values).mean(-520, -360), 0)
 
@@ -63,6 +65,6 @@ def _contrast(band: Band, depth_um: float) -> NDArray:
 
 def _tissue_above(band: Band, noise: float) -> NDArray:
     tissue = np.clip(band.values - 0.12 * _local_light(band) - noise, 0, 0.07) * np.float32(band.step_um)
-    total, reach = np.cumsum(tissue, axis=-1) - tissue, round(_FORGOTTEN_UM / band.step_um)
+    total, reach = imaging.running(np.add, tissue) - tissue, round(_FORGOTTEN_UM / band.step_um)
     total[..., reach:] -= total[..., :-reach].copy()
     return total

@@ -66,11 +66,11 @@ class Landmarks:
         """No reward between the points, and a steep loss for missing either."""
         for bscan, (ascans, depths) in self.points.items():
             columns, column = (ascans + 0.5) / band.grid.bins[1] - 0.5, np.arange(reward.shape[1])
-            reward[bscan, (column > columns[0]) & (column < columns[-1])] = 0
+            reward[bscan][(column > columns[0]) & (column < columns[-1])] = 0
             for at, ascan, depth in zip(columns, ascans, depths, strict=True):
                 near = np.abs(column - at) * band.grid.pitch_um[1] <= max(_PULL_UM, band.grid.pitch_um[1])
                 offset = depth - np.interp(ascan, np.arange(band.guide_um.shape[1]), band.guide_um[bscan])
-                reward[bscan, near] -= 0.03 * np.abs(band.offsets_um - offset)
+                reward[bscan][near] -= 0.03 * np.abs(band.offsets_um - offset)
         return reward
 
     def meet(self, membrane_um: NDArray) -> NDArray:

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from cohort_engine.backend import imaging
+from cohort_engine.device import to_host
 from cohort_engine.segment.volume import Volume
 
 _STEP_UM = 6.0
@@ -28,15 +29,15 @@ def align_bscans(volume: Volume) -> NDArray[np.float32]:
     # Correlating edges, not brightness, keeps the window's ends from pulling towards no shift.
     edges = imaging.correlate(strips, np.array([-1, -2, 0, 2, 1]), 2)
     size = fft.next_fast_len(n_samples + reach + 2, real=True)
-    spectra = fft.rfft(edges, size)
-    match = np.roll(fft.irfft((spectra[1:] * spectra[:-1].conj()).sum(axis=1), size), reach + 1, axis=1)
+    spectra = np.fft.rfft(edges.astype(np.float64), size)
+    match = np.roll(fft.irfft(to_host((spectra[1:] * spectra[:-1].conj()).sum(axis=1)), size), reach + 1, axis=1)
     peak = 1 + match[:, 1 : 2 * reach + 2].argmax(axis=1)
     before, at, after = (match[np.arange(n_bscans - 1), peak + side] for side in (-1, 0, 1))
     jump = peak - (reach + 1) + np.clip((after - before) / (2 * np.maximum(2 * at - before - after, 1)), -1, 1)
     # A blink matches nothing, and must not throw the later B-scans out of the window.
     jump[at <= 0.25 * np.median(at)] = 0
     shift = np.concatenate([[0], np.cumsum(jump)]) * _STEP_UM
-    # Whole micrometres hide the last bits of the FFT, which differ between machines.
+    # Whole micrometres hide the last bits of a double-precision FFT, which differ between devices.
     return np.rint(shift - np.median(shift)).astype(np.float32)[:, None]
 
 

@@ -4,6 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from cohort_engine.backend import imaging
+from cohort_engine.device import to_host
 from cohort_engine.segment.band import Band
 from cohort_engine.segment.landmarks import Landmarks
 from cohort_engine.segment.volume import Volume
@@ -21,7 +23,7 @@ def locate_membrane(
     # No reward, and no penalty, near the ILM: the membrane must be free to cross a cup.
     reward = np.maximum(reward, 0) * np.clip((band.below(ilm_um) - _THINNEST_RETINA_UM) / 40, 0, 1)
     # Under a shadow the complex is faint, yet nothing bright lies below it.
-    light_below = np.maximum.accumulate(epithelium[..., ::-1], axis=-1)[..., ::-1]
+    light_below = imaging.running(np.maximum, epithelium, upwards=True)
     reward /= np.maximum(light_below, 0) + np.float32(0.75)
     return band.search(landmarks.bind(band, reward), stiffness, span_um)
 
@@ -35,14 +37,15 @@ def find_rpe_top(volume: Volume, guide_um: NDArray) -> NDArray[np.float32]:
     """The pigment epithelium often has the stronger upper edge; the ellipsoid zone's has only dark above."""
     band = volume.band(guide_um, (-120, -16), step_um=4, pitch_um=60 if volume.grid.is_cube else 30).blurred(130)
     above = band.mean(-32, -3)
-    passed = above - np.minimum.accumulate(above, axis=-1)
+    passed = above - imaging.running(np.minimum, above)
     rise, obliquity = band.rise(4.5), band.obliquity(guide_um)
     thickness = -band.offsets_um / obliquity
     implausible = 0.037 * np.maximum(45 - thickness, 0) + 0.003 * np.maximum(thickness - 42, 0)
     reward = rise + 0.1 * band.mean(0, 12) - 0.35 * passed - implausible
     # The complex is nearly as thick everywhere, so its usual thickness settles the doubtful stretches.
-    overall = reward.mean(axis=(0, 1), keepdims=True) if volume.grid.is_cube else band.grid.blur(reward, 1500)
-    reward -= 0.0025 * np.abs(band.offsets_um - band.offsets_um[overall.argmax(axis=-1)][..., None])
+    overall = to_host(reward)
+    overall = overall.mean(axis=(0, 1), keepdims=True) if volume.grid.is_cube else band.grid.blur(overall, 1500)
+    reward -= 0.0025 * np.abs(band.offsets_um - band.beside(band.levels_um[overall.argmax(axis=-1)][..., None]))
     top = band.search(reward, stiffness=1.5, span_um=(-92, -32))
     # Where slope or atrophy has put the zone out, its usual height is a better guess than the faint edge found.
     edge = (rise * np.maximum(1 - np.square(band.below(top) / 4), 0)).max(axis=-1)
@@ -59,7 +62,7 @@ def membrane_evidence(volume: Volume, membrane_um: NDArray, ilm_um: NDArray) -> 
     evidence = contrast / (np.maximum(epithelium, 0) + 0.2) / 0.3
     if not volume.grid.is_cube:
         # With no neighbours to hold it, a line's search follows the lamina, which is bright but not banded.
-        banded = np.clip((_likeness(band.values, evidence) - 0.6) / 0.35, 0.1, 1)
+        banded = np.clip((_likeness(to_host(band.values), evidence) - 0.6) / 0.35, 0.1, 1)
         # The bands fray a little before the membrane ends.
         evidence *= ndimage.maximum_filter1d(banded, 2 * round(60 / band.grid.pitch_um[1]) + 1)
     evidence = band.grid.expand(evidence)

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from cohort_engine.backend import imaging
 from cohort_engine.segment.band import Band
 from cohort_engine.segment.grid import FAR_UM
 from cohort_engine.segment.volume import Volume
@@ -27,9 +28,9 @@ def find_rnfl_bottom(
     depth, height = band.below(ilm_um), -band.below(membrane_um) / band.obliquity(membrane_um)
     from_disc = band.grid.reduce(np.where(from_disc_um < FAR_UM, from_disc_um, _USUALLY_FROM_DISC_UM))[..., None]
     # The layers under the nerve fibres thin away at the disc's edge.
-    layered = np.clip(from_disc / 150, 0, 1)
+    layered = band.beside(np.clip(from_disc / 150, 0, 1))
     smooth = band.blurred(50).despeckled(0.008 * volume.settings.speckle_reduction)
-    reward = _edge_reward(band, smooth, depth, height, layered) * band.grid.reduce(lit)[..., None]
+    reward = _edge_reward(band, smooth, depth, height, layered) * band.columns(lit)
     reward += _region_reward(smooth, depth, height) - _implausibility(band, depth, height, from_disc, layered)
     reward -= (depth < -12) | (height < 50)
     rough, doubt = band.search_with_doubt(reward, stiffness=0.4, nudge=0.04, reach_um=24)
@@ -41,7 +42,7 @@ def _refine(volume: Volume, rough_um: NDArray, ilm_um: NDArray, membrane_um: NDA
     middle = membrane_um + grid.blur(ilm_um - membrane_um, 30) / 2
     guide = middle + grid.blur(rough_um - middle, 60)
     narrow = volume.band(guide, (-36, 36), step_um=4, pitch_um=60 if grid.is_cube else 30).blurred(60)
-    reward = np.maximum(-narrow.rise(4), 0) * narrow.grid.reduce(lit)[..., None]
+    reward = np.maximum(-narrow.rise(4), 0) * narrow.columns(lit)
     reward -= np.clip((_THINNEST_UM - narrow.below(ilm_um)) / 20, 0, 1) + 0.004 * np.abs(narrow.offsets_um)
     bottom = narrow.search(reward, stiffness=0.7, span_um=(-24, 24))
     return np.maximum(middle + grid.blur(bottom - middle, 50), ilm_um)
@@ -79,9 +80,9 @@ def _region_reward(band: Band, depth_um: NDArray, height_um: NDArray) -> NDArray
     bright = band.grid.blur(np.where(inside & (height_um > 120), here, 0).max(axis=-1, keepdims=True), 60)
     scale = np.maximum(bright - dark, 0.15)
     fibres = np.clip((here - dark) / scale - 0.7, 0, 0.3) * (inside & (height_um > 90))
-    enclosed_um = band.step_um * (np.cumsum(fibres, axis=-1) - fibres / 2)
+    enclosed_um = band.step_um * (imaging.running(np.add, fibres) - fibres / 2)
     # The fibres dim with depth, so their edge lies below their brightest part; and no nuclear layer is just under it.
-    dimmed = np.clip((np.maximum.accumulate(here * inside, axis=-1) - band.mean(-28, -2)) / scale, 0, 0.6)
+    dimmed = np.clip((imaging.running(np.maximum, here * inside) - band.mean(-28, -2)) / scale, 0, 0.6)
     nuclear = (
         np.clip(0.5 - (band.mean(8, 36) - dark) / scale, 0, 0.5) * inside * np.clip(2 - depth_um / _SWOLLEN_UM, 0, 1)
     )
@@ -95,13 +96,13 @@ def _implausibility(
     fall = np.clip(-band.blurred(160).rise(10), 0, 0.3)
     sharp = np.square(1 + 10 * fall)
     weight = sharp * sharp * sharp * ((height_um > 75) & (height_um < 190) & (depth_um > 50)) + np.float32(1e-9)
-    plexiform = np.cumsum(weight * height_um, axis=-1)[..., -1:] / np.cumsum(weight, axis=-1)[..., -1:]
+    plexiform = imaging.running(np.add, weight * height_um)[..., -1:] / imaging.running(np.add, weight)[..., -1:]
     room = height_um - band.grid.blur(plexiform, 200)
     # Swelling thickens the layers between, too.
     most = 100 + 0.5 * np.maximum(depth_um + height_um - 400, 0)
     misplaced = 0.002 * np.clip(60 - room, 0, 60) * layered + 0.0016 * np.clip(room - most, 0, 80)
-    thickness = np.maximum(depth_um, 6)
-    unusual = np.minimum(_log(thickness / (25 + 90 * np.exp(-from_disc_um / 1200))) ** 2, 3)
+    thickness, usual = np.maximum(depth_um, 6), band.beside(25 + 90 * np.exp(-from_disc_um / 1200))
+    unusual = np.minimum(np.square(_log(thickness / usual)), 3)
     deep = 0.0016 * np.clip(depth_um, 0, 80) * layered + 0.03 * _log(np.minimum(thickness, _SWOLLEN_UM) / 40)
     return misplaced + 0.045 * unusual + deep + np.clip((_THINNEST_UM - depth_um) / 160, 0, 0.125)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
+from cohort_engine.device import room_for
 from cohort_engine.schema.disc_settings import BmoSettings
 from cohort_engine.schema.layer_settings import SegmentSettings
 from cohort_engine.schema.layers import Points
@@ -12,6 +13,7 @@ from cohort_engine.segment.anchors import Pins, checked, with_bmo_points
 from cohort_engine.segment.bmo import find_bmo as find_bmo_as_stored
 from cohort_engine.segment.grid import Grid
 from cohort_engine.segment.layers import segment_layers as segment_as_stored
+from cohort_engine.segment.volume import working_bytes
 
 _ACROSS = ("x_mm", "bmo_x_mm")
 _ACROSS_FIRST = ("swollen_outline_mm", "raster_section_mm")  # Their first row is x.
@@ -36,7 +38,8 @@ def segment_layers(
     pins = {name: Pins.of(name, at, grid, scan.attrs["spacing_z_um"]) for name, at in points.items()}
     if _is_mirrored(scan):
         pins = {name: own.mirrored() for name, own in pins.items()}
-    return _turn(segment_as_stored(_turn(scan, scan), settings, pins), scan)
+    with room_for(working_bytes(scan)):
+        return _turn(segment_as_stored(_turn(scan, scan), settings, pins), scan)
 
 
 def find_bmo(
@@ -52,7 +55,8 @@ def find_bmo(
     """
     scan = with_bmo_points(scan, points)
     partner = raster and (_turn(raster[0], raster[0]), _turn(raster[1], raster[0]))
-    found = _turn(find_bmo_as_stored(_turn(scan, scan), _turn(surfaces, scan), settings, partner), scan)
+    with room_for(working_bytes(scan) + (working_bytes(raster[0]) if raster else 0)):
+        found = _turn(find_bmo_as_stored(_turn(scan, scan), _turn(surfaces, scan), settings, partner), scan)
     if scan.attrs["pattern"] not in ("line", "raster"):
         return found
     return found.isel(bmo_point=np.lexsort((found["bmo_ascan"], found["bmo_bscan"])))

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from cohort_engine.device import to_host
 from cohort_engine.segment.given import Surfaces
 from cohort_engine.segment.grid import Grid
 from cohort_engine.segment.volume import Volume
@@ -38,7 +39,7 @@ def motion_figures(volume: Volume, membrane_um: NDArray, shift_um: NDArray, laye
 
 
 def mean_where(values: NDArray, mask: NDArray[np.bool_]) -> float:
-    return float(values[mask].mean()) if mask.any() else 0.0
+    return float(chosen.mean()) if (chosen := to_host(values)[to_host(mask)]).size else 0.0
 
 
 def _edge_contrast(volume: Volume, surface_um: NDArray, where: NDArray) -> NDArray:
@@ -64,7 +65,7 @@ def _largest_saccade_um(volume: Volume, membrane_um: NDArray, layered: NDArray) 
     band = volume.band(membrane_um, (-20, 120), step_um=28, pitch_um=1)
     grid, n_ascans = band.grid, band.values.shape[1]
     along = Grid(grid.native_shape, (np.inf, grid.spacing_um[1]))
-    pattern = (along.blur(band.values, 15) - along.blur(band.values, 150)) * layered[..., None]
+    pattern = to_host(along.blur(band.values, 15) - along.blur(band.values, 150)) * layered[..., None]
     # The cap keeps one dark vessel that runs along the B-scans from passing for a break.
     pattern = np.clip(pattern, -pattern.std(), pattern.std())
     pattern /= np.sqrt((pattern**2).sum(axis=(1, 2), keepdims=True)) + 1e-6

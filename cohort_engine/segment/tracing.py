@@ -23,7 +23,8 @@ def trace_layer(volume: Volume, pins: Pins, sign: int, old_um: NDArray, motion_u
     reach = float(np.percentile(np.abs(guide - old_um), 98)) + 120
     step = max(6.0, reach / 40)
     reach = step * np.ceil(reach / step)
-    wide = volume.band(guide, (-reach, reach), step_um=step, pitch_um=90 if grid.is_cube else 30).blurred(35)
+    # The sweeps go one column at a time, which a GPU does slowly.
+    wide = volume.band(guide, (-reach, reach), step_um=step, pitch_um=90 if grid.is_cube else 30).blurred(35).on_host()
     edge, clarity = _edge_like_pins(wide, pins, sign, volume.noise)
     # A stronger edge nearby would win a plain search, as it did before. What counts is being joined to the pins.
     detour = _detour_um(wide, pins, np.clip(1 - 1.6 * edge, 0, 1))

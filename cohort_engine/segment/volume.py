@@ -1,5 +1,6 @@
 """A scan's A-scans on a device-free grey scale, from which bands are cut."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
 from cohort_engine.backend import imaging
+from cohort_engine.device import to_device, to_host
 from cohort_engine.schema.layer_settings import SegmentSettings
 from cohort_engine.schema.layers import UPSIDE_DOWN
 from cohort_engine.segment.band import Band
@@ -17,7 +19,7 @@ from cohort_engine.segment.grid import Grid
 class Volume:
     """Brightness is scaled so that the noise floor is 0 and a typical A-scan's brightest layer is 1."""
 
-    ascans: NDArray[np.uint8]
+    ascans: NDArray[np.uint8]  # On this process's device.
     grid: Grid
     row_um: float
     blank: NDArray[np.bool_]  # Padding and dropped A-scans.
@@ -29,9 +31,9 @@ class Volume:
 
     @classmethod
     def of(cls, scan: xr.Dataset, settings: SegmentSettings) -> "Volume":
-        image = scan["image"].to_numpy()
+        image = to_device(scan["image"].data)
         grid, row_um = Grid.of(image.shape, scan.attrs), scan.attrs["spacing_z_um"]
-        blank = image.max(axis=1) == image.min(axis=1)
+        blank = to_host(image.max(axis=1) == image.min(axis=1))
         ascans = imaging.to_ascans(image)
         if blank.any() and not blank.all():
             # Borrowing the neighbours keeps padding from dragging the surfaces beside it.
@@ -39,12 +41,11 @@ class Volume:
             source = by_row.fill(np.arange(blank.size).reshape(blank.shape), ~blank)
             ascans[blank] = ascans.reshape(blank.size, -1)[source[blank]]
 
-        some = np.ascontiguousarray(ascans[:: max(len(ascans) // 24, 1)])
+        some = ascans[:: max(len(ascans) // 24, 1)]
         step = 16 / row_um
         n_samples, bins = max(int(image.shape[1] / step), 2), (1, grid.binned(60).bins[1])
-        patches = imaging.sample_band(
-            some, np.zeros(some.shape[:2]), step=step, n_samples=n_samples, bins=bins, outside=0
-        )
+        top = np.zeros(some.shape[:2])
+        patches = to_host(imaging.sample_band(some, top, step=step, n_samples=n_samples, bins=bins, outside=0))
         floor = float(np.median(np.percentile(patches, 15, axis=-1)))
         bright = max(float(np.percentile(patches.max(axis=-1), 60)), floor + 1)
         darker = patches[..., 1:] + patches[..., :-1] <= 2 * np.median(patches)
@@ -77,6 +78,15 @@ class Volume:
         values -= self.floor
         values /= self.bright - self.floor
         return Band(values, grid, guide, offsets, step_um, self.settings)
+
+
+def working_bytes(scan: xr.Dataset) -> int:
+    """A bound on the device memory that a scan's A-scans and bands hold at any one time."""
+    n_bscans, n_rows, n_ascans = scan["image"].shape
+    grid, depth_um = Grid.of(scan["image"].shape, scan.attrs), n_rows * scan.attrs["spacing_z_um"]
+    # A band is cut from every A-scan, and then binned; the many arrays that are derived from it are binned too.
+    n_columns = n_bscans * n_ascans / math.prod(grid.binned(60 if grid.is_cube else 24).bins)
+    return int(n_bscans * n_ascans * (3 * n_rows + depth_um) + n_columns * 5 * max(depth_um, 2000))
 
 
 def _inversion(patches: NDArray) -> float:

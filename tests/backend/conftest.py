@@ -2,9 +2,8 @@ import pytest
 
 from cohort_engine import device
 from cohort_engine.backend import activate_cuda
+from tests.backend.calls import GPUS
 from tests.backend.double import cupy_double, on_double  # noqa: F401
-
-GPUS = [pytest.param("double", marks=pytest.mark.slow), pytest.param("card", marks=pytest.mark.gpu)]
 
 
 @pytest.fixture(scope="session")
@@ -18,10 +17,10 @@ def real_card():
 def _using(request):
     if request.param == "double":
         with on_double():
-            yield
+            yield request.param
     else:
         device.use_card(request.getfixturevalue("real_card") if request.param == "card" else None)
-        yield
+        yield request.param
         device.use_card(None)
 
 

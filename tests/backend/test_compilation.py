@@ -12,6 +12,7 @@ from cohort_engine.backend.pairs import cuda as pairs
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])]
 
+CUPY_OPTIONS = ("--std=c++17", "-ftz=true", "--device-as-default-execution-space")
 IMAGING = {kernel.name: kernel for kernel in vars(imaging).values() if isinstance(kernel, Kernel)}
 PAIRS = {}
 for dtype in map(np.dtype, (np.float32, np.float64)):
@@ -24,7 +25,7 @@ for dtype in map(np.dtype, (np.float32, np.float64)):
 
 
 def compile_without_spills(kernel, architecture):
-    """The kernel's PTX, under the options that CuPy adds."""
+    """The kernel's PTX."""
     from cuda.bindings import nvrtc
 
     def fetch(size_of, read):
@@ -33,7 +34,7 @@ def compile_without_spills(kernel, architecture):
         return text.decode()
 
     _, program = nvrtc.nvrtcCreateProgram(kernel.source.encode(), b"kernel.cu", 0, [], [])
-    options = [*kernel.options, "--std=c++17", "-ftz=true", f"-arch={architecture}", "--ptxas-options=-v"]
+    options = [*kernel.options, *CUPY_OPTIONS, f"-arch={architecture}", "--ptxas-options=-v"]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
     log = fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from cohort_engine.engine.steps import Result, Stage, Step, Stored
+from cohort_engine.pipeline.resident import on_device
 from cohort_engine.schema.disc_settings import BmoSettings
 
 
@@ -26,8 +27,9 @@ def compute(step: Step, inputs: Mapping[str, Result]) -> Result:
     settings, raster = dict(step.parameters), None
     points, raster_points = settings.pop("points", None), settings.pop("raster_points", None)
     if "raster_scan" in inputs:
-        raster = with_bmo_points(inputs["raster_scan"].arrays, raster_points), inputs["raster_layers"].arrays
-    return Result(find_bmo(inputs["scan"].arrays, inputs["layers"].arrays, BmoSettings(**settings), raster, points))
+        raster = with_bmo_points(on_device(inputs["raster_scan"].arrays), raster_points), inputs["raster_layers"].arrays
+    scan = on_device(inputs["scan"].arrays)
+    return Result(find_bmo(scan, inputs["layers"].arrays, BmoSettings(**settings), raster, points))
 
 
 STAGE = Stage("bmo", 2, compute)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from cohort_engine.engine.steps import Result, Stage, Step
+from cohort_engine.pipeline.resident import on_device
 from cohort_engine.schema.layer_settings import SegmentSettings
 from cohort_engine.schema.layers import REVIEWED, Points
 
@@ -17,7 +18,7 @@ def compute(step: Step, inputs: Mapping[str, Result]) -> Result:
     from cohort_engine.segment import segment_layers
     from cohort_engine.segment.given import given_surfaces
 
-    scan, settings = inputs["scan"].arrays, dict(step.parameters)
+    scan, settings = on_device(inputs["scan"].arrays), dict(step.parameters)
     anchors = settings.pop("anchors", None)
     layers = segment_layers(scan, SegmentSettings(**settings), anchors)
     source = scan.attrs["surfaces_source"] if given_surfaces(scan) else f"graph search {STAGE.version}"

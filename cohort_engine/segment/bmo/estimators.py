@@ -20,7 +20,7 @@ def estimate_ends(view: View, centres: dict[int, float]) -> dict[int, NDArray]:
     """For each B-scan, `(5, 2)` left and right A-scans about the A-scan given as its centre. NaN if there is none."""
     volume, margin = view.volume, _WINDOW_UM[1] / 2
     span = _COMPLEX_UM[0] - margin, _COMPLEX_UM[1] + margin
-    band = volume.band(view.membrane_um + view.shift_um, span, step_um=_ROW_UM, pitch_um=_PITCH_UM)
+    band = volume.band(view.membrane_um + view.shift_um, span, step_um=_ROW_UM, pitch_um=_PITCH_UM).on_host()
     grey = band.values * (volume.bright - volume.floor) + volume.floor
     rows = np.flatnonzero((band.offsets_um >= _COMPLEX_UM[0]) & (band.offsets_um <= _COMPLEX_UM[1]))
     window = round(_WINDOW_UM[0] / band.grid.pitch_um[1]) | 1, round(_WINDOW_UM[1] / _ROW_UM) | 1

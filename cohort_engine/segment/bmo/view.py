@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from cohort_engine.device import to_host
 from cohort_engine.schema.layer_settings import SegmentSettings
 from cohort_engine.segment.band import Band
 from cohort_engine.segment.grid import Grid
@@ -86,12 +87,13 @@ class View:
         band = self._band.blurred(25)
 
         def within(values: NDArray, start_um: float, stop_um: float) -> NDArray:
-            return values[..., slice(*np.searchsorted(band.offsets_um, [start_um, stop_um]))]
+            return values[..., slice(*np.searchsorted(band.levels_um, [start_um, stop_um]))]
 
         smooth = band.mean(-12, 12)
         epithelium, nuclear = within(smooth, -35, 0).max(axis=-1), within(smooth, -140, -60).min(axis=-1)
         valley = np.minimum(within(smooth, -270, -120).max(axis=-1), epithelium) - nuclear
         floor = -within(band.rise(6), -15, 15).min(axis=-1)
+        epithelium, valley, floor = map(to_host, (epithelium, valley, floor))
         ridge = np.sqrt(np.maximum(epithelium - band.slab(-105, -70), 0) * np.maximum(floor, 0))
         cues = [band.grid.expand(cue / (np.maximum(epithelium, 0) + 0.2)) for cue in (valley, floor, ridge)]
         return np.mean([cue / max(np.percentile(cue[self.seen], 60), 0.02) for cue in cues], axis=0)
