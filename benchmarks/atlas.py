@@ -11,7 +11,8 @@ workers   One worker against two.
 kill      What a killed worker and a killed driver cost.
 scaling   Ten times as many eyes.
 
-Times start once the cluster is up, and include loading the eyes, the workers' set-up and the checkpoints.
+Times start once the cluster is up and has loaded the compiled kernels. They include reading the eyes, each worker's
+preconditioners and the checkpoints.
 """
 
 import argparse
@@ -36,6 +37,7 @@ from atlas_optimum import Objective
 from cohort_engine.backend import pairs
 from cohort_engine.engine.cluster import Workers
 from cohort_engine.engine.mapreduce import Checkpoints, DaskMapReduce
+from cohort_engine.fshape import FShape, match
 from cohort_engine.fshape.hypertemplate import mean_shape
 from cohort_engine.fshape.template import Fit, fit_template
 from cohort_engine.fshape.varifold import Metric, Targets
@@ -56,13 +58,20 @@ class Run(NamedTuple):
     residuals: np.ndarray
 
 
+def load_kernels():
+    triangle = FShape(np.eye(3), [[0, 1, 2]], np.zeros(3))
+    match(triangle, triangle)
+
+
 def run_fit(paths, settings, n_workers, folder=None, on_round=lambda number, client: None):
     with tempfile.TemporaryDirectory() as scratch, Workers(None, n_workers) as workers:
         client, checkpoints = workers.client, Checkpoints(open_folder(folder or scratch), "fit")
+        load_kernels()
+        client.run(load_kernels)
         peaks, done, marks = np.zeros(2), threading.Event(), [time.perf_counter()]
 
         def watch():
-            while not done.wait(0.25):
+            while not done.wait(1):
                 with suppress(psutil.Error):
                     own = psutil.Process().memory_info().rss
                     others = sum(child.memory_info().rss for child in psutil.Process().children(recursive=True))

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 # Small blocks keep CPU workers evenly loaded. A GPU wants many items in each launch, and a second block to overlap.
-_FEWEST_CPU_BLOCKS, _BLOCKS_FOR_A_THREAD, _BLOCKS_FOR_A_GPU = 32, 2, 2
+_FEWEST_CPU_BLOCKS, _BLOCKS_FOR_A_THREAD, _BLOCKS_FOR_A_GPU = 64, 2, 2
 _FRUITLESS_ATTEMPTS = 3
 _STATE, _SUMS, _DEVICE = "state.", "sums.", "device"
 

@@ -12,7 +12,7 @@ from cohort_engine.schema.errors import CohortError
 from cohort_engine.schema.mapreduce import SerialMapReduce
 from cohort_engine.store.folder import open_folder
 
-ITEMS = [0.1 * n for n in range(40)]
+ITEMS = [0.1 * n for n in range(70)]
 
 
 def make_step(log):
@@ -20,7 +20,7 @@ def make_step(log):
 
     def grow(items, state, shared):
         factor, marker = shared
-        if marker and max(items) > 3.85 and not marker.exists():
+        if marker and max(items) > 6.85 and not marker.exists():
             marker.touch()
             os.kill(os.getpid(), signal.SIGKILL)
         with log.open("a") as stream:
@@ -43,7 +43,7 @@ def test_a_lost_worker_or_driver_repeats_no_finished_sweep_and_changes_no_bit(cl
     assert (tmp_path / "killed").exists()
     second = reduction(client, tmp_path)
     assert [second.sweep(step, (factor, None)) for factor in (2, 3, 5)] == expected
-    assert sorted(log.read_text().split()) == ["2"] * 40 + ["3"] * 40 + ["5"] * 40
+    assert sorted(log.read_text().split()) == ["2"] * 70 + ["3"] * 70 + ["5"] * 70
     assert second.devices == {"cpu"}
 
 
