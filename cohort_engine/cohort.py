@@ -187,7 +187,8 @@ class Cohort:
         store = self._store
         with pool, store.writing():
             driver = Driver(pool, progress, store.unseen)
-            pool.check(request.probe())  # Before anything is changed.
+            if pool.is_connected:  # Unfit workers are then found before anything is changed.
+                pool.check(request.probe())
             n_damaged = repair(store, driver)
             registry = request.record()
             with store.writing():  # The store may be new.

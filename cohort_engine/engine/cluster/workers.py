@@ -85,6 +85,10 @@ class Workers:
         session.check(None)
         return session.client
 
+    @property
+    def is_connected(self) -> bool:
+        return self._session is not None
+
     def check(self, probe: Probe) -> None:
         """Raise an error that lists every unfit worker. One that joins later is checked too, and stops the run.
 
