@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 # The rest is left to CUDA's libraries, and to the gaps between the blocks of CuPy's memory pool.
 _USABLE_SHARE = 0.6
 _INSTALL = (
-    'Run `pip install "cohort-engine[cuda12]"`, or `[cuda13]` if `nvidia-smi` shows CUDA 13 or later, '
-    "wherever the GPU workers run."
+    'Wherever GPU workers run, run `pip install ".[cuda12]"` in the project\'s folder, '
+    'or ".[cuda13]" if `nvidia-smi` shows CUDA 13 or later.'
 )
 
 

@@ -27,7 +27,7 @@ def test_the_device_module_imports_no_compiler():
 
 def test_without_cupy_the_error_says_what_to_install(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(UsageError, match=r"cohort-engine\[cuda12\]"):
+    with pytest.raises(UsageError, match=r"pip install .*\[cuda12\]"):
         activate_cuda()
     assert device.active_device() == "cpu"
     doctor()
