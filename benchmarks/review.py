@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from cohort_engine import Cohort
-from cohort_engine.pipeline.corrections_file import read_corrections, write_corrections
+from cohort_engine.pipeline.corrections.file import read_corrections, write_corrections
 from cohort_engine.review import Server
 from cohort_engine.simulate import PlannedVisit, write_visit
 from tests.helpers import fields_of, small_cube

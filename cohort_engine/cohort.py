@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from cohort_engine.engine.driver import Driver
     from cohort_engine.measure import ShapeModel
     from cohort_engine.pipeline.clinical import Joined
-    from cohort_engine.pipeline.corrections import Corrections
-    from cohort_engine.pipeline.report_plots import Plots
+    from cohort_engine.pipeline.corrections.actions import Corrections
+    from cohort_engine.pipeline.report.plots import Plots
     from cohort_engine.pipeline.requests import Request
     from cohort_engine.pipeline.run import Run
     from cohort_engine.pipeline.status import Status
@@ -48,7 +48,7 @@ class Cohort:
         return f"Cohort({str(self.path)!r}" + (f", at={self.at!r})" if self.at else ")")
 
     def _repr_html_(self) -> str | None:
-        from cohort_engine.pipeline.report_plots import notebook_html
+        from cohort_engine.pipeline.report.plots import notebook_html
 
         return notebook_html(self._reader) if Store(self.path).exists() else None
 
@@ -127,14 +127,14 @@ class Cohort:
     @property
     def plot(self) -> "Plots":
         """The report's figures, as matplotlib Figures."""
-        from cohort_engine.pipeline.report_plots import Plots
+        from cohort_engine.pipeline.report.plots import Plots
 
         return Plots(self._reader)
 
     @property
     def corrections(self) -> "Corrections":
         """A reviewer's verdicts and corrections, as the review page makes them."""
-        from cohort_engine.pipeline.corrections import Corrections
+        from cohort_engine.pipeline.corrections.actions import Corrections
 
         return Corrections(self._store)
 

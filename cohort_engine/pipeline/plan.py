@@ -6,7 +6,7 @@ from typing import Any
 
 from cohort_engine.engine.ledger import Ledger
 from cohort_engine.engine.steps import Step, Stored
-from cohort_engine.pipeline.corrections_state import Review, by_scan
+from cohort_engine.pipeline.corrections.state import Review, by_scan
 from cohort_engine.pipeline.registry import LABELS, MODEL_STAGES, Entry, Registry
 from cohort_engine.pipeline.stages import atlas, bmo, custom, fshape, ingest, measure, report, segment, shapes, template
 from cohort_engine.pipeline.visits import preference

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from cohort_engine.pipeline.corrections_state import count_corrections
+from cohort_engine.pipeline.corrections.state import count_corrections
 from cohort_engine.pipeline.estimate import Estimate
 from cohort_engine.pipeline.models import MODELS, describe_model
 from cohort_engine.pipeline.plan import SCAN_STAGES, STAGES, Plan

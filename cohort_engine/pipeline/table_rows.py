@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from cohort_engine.engine.steps import Step, Stored
-from cohort_engine.pipeline.corrections_state import correction_rows
+from cohort_engine.pipeline.corrections.state import correction_rows
 from cohort_engine.pipeline.plan import Plan, PlannedScan
 from cohort_engine.pipeline.visits import MEASURE_PLACES, Row, change_rows, pack_measures, visit_rows
 from cohort_engine.readers.sheet import type_column

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from cohort_engine.cohort import Cohort
-from cohort_engine.pipeline.corrections import Case, reviewer_name
+from cohort_engine.pipeline.corrections.actions import Case, reviewer_name
 from cohort_engine.review import queue, sheet
 from cohort_engine.review.publisher import Publisher
 from cohort_engine.schema.corrections import Point

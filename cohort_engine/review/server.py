@@ -18,7 +18,7 @@ from tornado.netutil import bind_sockets
 from tornado.web import Application, HTTPError, RequestHandler
 
 from cohort_engine.cohort import Cohort
-from cohort_engine.pipeline.corrections_file import explain
+from cohort_engine.pipeline.corrections.file import explain
 from cohort_engine.review.desk import Desk, Order
 from cohort_engine.schema.errors import CohortError, UsageError
 

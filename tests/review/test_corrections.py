@@ -10,7 +10,7 @@ from cohort_engine import Cohort, UsageError
 from cohort_engine.engine.steps import Stage, Step
 from cohort_engine.pipeline.analyses.options import Options
 from cohort_engine.pipeline.analyses.study import Study
-from cohort_engine.pipeline.corrections_state import Review, frame_of
+from cohort_engine.pipeline.corrections.state import Review, frame_of
 from cohort_engine.pipeline.reading import Reader
 from cohort_engine.schema.corrections import Correction
 from cohort_engine.schema.disc import MEASURES

@@ -16,8 +16,8 @@ from pydantic import ValidationError
 from cohort_engine.engine.ledger import Ledger
 from cohort_engine.engine.steps import Result, Step
 from cohort_engine.engine.worker import run_unit
-from cohort_engine.pipeline.corrections_file import explain, read_corrections, write_corrections
-from cohort_engine.pipeline.corrections_state import Row, correction_rows, frame_of
+from cohort_engine.pipeline.corrections.file import explain, read_corrections, write_corrections
+from cohort_engine.pipeline.corrections.state import Row, correction_rows, frame_of
 from cohort_engine.pipeline.plan import SCAN_STAGES, Plan, PlannedScan
 from cohort_engine.pipeline.reading import Reader
 from cohort_engine.pipeline.registry import Registry, load_registry, update_registry
