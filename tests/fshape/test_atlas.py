@@ -63,7 +63,7 @@ def test_the_fshape_mean_of_turned_bundles_is_sharper_than_the_geometric_mean():
     assert joint.template.signal.max() > geometric.template.signal.max() + 0.15 * lost
     eager = build_atlas(shapes, but(gamma_signal=0.1))
     assert eager.template.signal.max() > geometric.template.signal.max() + 0.35 * lost
-    assert rms(joint.residuals) < 0.8 * rms(geometric.residuals)
+    assert rms(eager.residuals) < rms(joint.residuals) < rms(geometric.residuals)
 
 
 def test_an_eye_unlike_the_atlas_gets_a_looser_prior_and_does_not_fold():
