@@ -60,12 +60,9 @@ class Matcher:
     @property
     def metric(self) -> Metric:
         sigma_g, sigma_f = self.settings.data_scales_mm[self.level]
-        return Metric(sigma_g, np.inf if self.settings.geometry_only else sigma_f)
-
-    @property
-    def _patch_area(self) -> float:
-        """The coarse scales only lead the way to the finest, so they may merge faces."""
-        return 0.0 if self.is_finest else (self.metric.sigma_g / 2.5) ** 2
+        # The coarse scales only lead the way to the finest, so they may merge faces.
+        area = 0.0 if self.is_finest else (sigma_g / 2.5) ** 2
+        return Metric(sigma_g, np.inf if self.settings.geometry_only else sigma_f, patch_area=area, cuts_faces=True)
 
     def transport(self, integrator: Integrator) -> Transport:
         flow = Flow.on(len(self.frame.vertices), self.controls, self.settings.deformation_scales_mm, integrator)
@@ -98,9 +95,9 @@ class Matcher:
     def _improve_batch(self, shapes: Sequence[FShape], start: Solutions, max_evaluations: int) -> Improved:
         is_papers, number = self.settings.optimiser == "polak-ribiere", start.integrators[0]
         transport = self.transport(midpoint(self.settings.midpoint_steps) if is_papers else INTEGRATORS[number])
-        targets = Targets.of(shapes, self.metric, patch_area=self._patch_area)
+        targets = Targets.of(shapes, self.metric)
         patches, momenta_inverse, residual_inverse = _set_up(
-            self.frame, self.settings, self.weights, self.metric, self._patch_area, active_device()
+            self.frame, self.settings, self.weights, self.metric, active_device()
         )
 
         def evaluate(points: NDArray, eyes: NDArray) -> descent.Trial:
@@ -157,11 +154,11 @@ def guess_residuals(template: FShape, shapes: Sequence[FShape], settings: Fshape
 
 @lru_cache(maxsize=6)
 def _set_up(
-    frame: FShape, settings: FshapeSettings, weights: Weights, metric: Metric, patch_area: float, device: str
+    frame: FShape, settings: FshapeSettings, weights: Weights, metric: Metric, device: str
 ) -> tuple[Patches, MomentaInverse, ResidualInverse]:
     controls = choose_controls(frame, settings.control_points)
     return (
-        Patches.of(frame, metric, area=patch_area),
+        Patches.of(frame, metric),
         MomentaInverse.of(frame, controls, settings.deformation_scales_mm, metric.sigma_g, weights),
         ResidualInverse.of(frame, controls, metric, weights),
     )

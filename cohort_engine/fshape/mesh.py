@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cohort_engine.device import to_device
+from cohort_engine.fshape.shape import FShape
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,40 @@ class Corners:
         for table, own in self._visits:
             summed[..., own] = flat.take(table, axis=-1).sum(axis=-2)
         return summed
+
+
+@dataclass(frozen=True, eq=False)
+class Subdivision:
+    """Cuts every face into equal smaller ones, on whose vertices values are interpolated."""
+
+    parents: Corners  # Of each new vertex.
+    weights: NDArray  # (corner, new vertex)
+    shape: FShape
+
+    @classmethod
+    def of(cls, shape: FShape, cuts: int) -> "Subdivision":
+        """Each edge becomes `cuts` edges."""
+        row, column = np.indices((cuts + 1, cuts + 1))
+        inside = row + column <= cuts
+        number = np.cumsum(inside).reshape(inside.shape) - 1
+        here, down, right, across = number[:-1, :-1], number[1:, :-1], number[:-1, 1:], number[1:, 1:]
+        upright, inverted = np.stack([here, down, right], -1), np.stack([across, right, down], -1)
+        own_faces = np.concatenate([upright[inside[1:, :-1]], inverted[inside[1:, 1:]]])
+        own_weights = np.array([cuts - row - column, row, column])[:, inside] / cuts
+
+        count, n_faces = own_weights.shape[1], len(shape.faces)
+        parents, weights = shape.faces.T.repeat(count, axis=1), np.tile(own_weights, n_faces)
+        faces = (own_faces + count * np.arange(n_faces)[:, None, None]).reshape(-1, 3)
+        vertices, signal = (
+            (values[..., parents] * weights).sum(axis=-2) for values in (shape.vertices.T, shape.signal)
+        )
+        return cls(Corners(parents, len(shape.vertices)), to_device(weights), FShape(vertices.T, faces, signal))
+
+    def interpolate(self, values: NDArray) -> NDArray:
+        return (self.parents.gather(values) * self.weights).sum(axis=-2)
+
+    def pull_back(self, by_values: NDArray) -> NDArray:
+        return self.parents.scatter(by_values[:, :, None] * self.weights)
 
 
 def cross(a: NDArray, b: NDArray) -> NDArray:

@@ -9,8 +9,11 @@ from numpy.typing import NDArray
 
 from cohort_engine.backend import pairs
 from cohort_engine.device import to_device, xp
-from cohort_engine.fshape.mesh import Corners, cross
+from cohort_engine.fshape.mesh import Corners, Subdivision, cross
 from cohort_engine.fshape.shape import FShape, face_normals
+
+_LONGEST_EDGE = 1.4  # In σ_g. Beyond it the distance feels single faces, and pulls them onto the other mesh's.
+_MOST_CUT_FACES = 20_000
 
 
 class Metric(NamedTuple):
@@ -21,6 +24,8 @@ class Metric(NamedTuple):
     normal_kernel: str = "binet"
     sigma_normal: float = 1.0
     dtype: type = np.float32
+    patch_area: float = 0.0  # Faces are merged into patches of up to about this.
+    cuts_faces: bool = False  # Those too large for `sigma_g`.
 
     def sums(self, diracs: NDArray, others: NDArray) -> NDArray:
         """`(eye, field, patch)`, as `pairs.varifold_sums` lists them."""
@@ -40,10 +45,13 @@ class Patches:
     senses: NDArray  # (member, patch): what turns a face's doubled normal into its part of the patch's.
     stretch: NDArray  # Scales (x, y, z, signal) so that their kernel is 2**-distance².
     metric: Metric
+    subdivision: Subdivision | None
 
     @classmethod
-    def of(cls, shape: FShape, metric: Metric, *, area: float = 0.0) -> "Patches":
-        """Patches of up to about `area` mm²."""
+    def of(cls, shape: FShape, metric: Metric) -> "Patches":
+        cuts = _count_cuts(shape, metric.sigma_g) if metric.cuts_faces else 1
+        subdivision = Subdivision.of(shape, cuts) if cuts > 1 else None
+        shape, area = (subdivision.shape, 0.0) if subdivision else (shape, metric.patch_area)
         normals = face_normals(shape.vertices, shape.neighbourly_faces)
         areas = np.linalg.norm(normals, axis=1) + 1e-300
         size = 2 ** int(np.log2(np.clip(area / areas.mean(), 1, len(areas))))
@@ -54,11 +62,12 @@ class Patches:
         senses = is_real * np.where((normals[face] * normals[face[0]]).sum(axis=-1) < 0, -0.5, 0.5)
         stretch = np.sqrt(pairs.LOG2_E) / np.array([metric.sigma_g] * 3 + [metric.sigma_f])[:, None]
         corners = Corners(shape.neighbourly_faces[face.ravel()].T, len(shape.vertices))
-        return cls(corners, to_device(shares.copy()), to_device(senses.copy()), to_device(stretch), metric)
+        return cls(corners, to_device(shares.copy()), to_device(senses.copy()), to_device(stretch), metric, subdivision)
 
     def diracs(self, vertices: NDArray, signal: NDArray) -> "Diracs":
         """Of `(eye, vertex, 3)` and `(eye, vertex)`."""
-        corners = self.corners.gather(np.concatenate([vertices.swapaxes(1, 2), signal[:, None]], axis=1))
+        values = np.concatenate([vertices.swapaxes(1, 2), signal[:, None]], axis=1)
+        corners = self.corners.gather(self.subdivision.interpolate(values) if self.subdivision else values)
         edges = corners[:, :3, 1] - corners[:, :3, 0], corners[:, :3, 2] - corners[:, :3, 0]
         normal = self._merge(cross(*edges), self.senses)
         area = np.sqrt((normal * normal).sum(axis=1, keepdims=True))
@@ -75,6 +84,7 @@ class Patches:
         by_corner[:, :3, 1] += by_second
         by_corner[:, :3, 2] += by_third
         summed = self.corners.scatter(by_corner)
+        summed = self.subdivision.pull_back(summed) if self.subdivision else summed
         return summed[:, :3].swapaxes(1, 2), summed[:, 3]
 
     @staticmethod
@@ -84,6 +94,13 @@ class Patches:
     @staticmethod
     def _split(by_patch: NDArray, weights: NDArray) -> NDArray:
         return (by_patch[:, :, None] * weights).reshape(*by_patch.shape[:2], -1)
+
+
+def _count_cuts(shape: FShape, sigma_g: float) -> int:
+    corners = shape.vertices[shape.faces.T]
+    longest = np.linalg.norm(corners - np.roll(corners, 1, axis=0), axis=2).max(axis=0)
+    wanted = np.ceil(np.quantile(longest, 0.9) / (_LONGEST_EDGE * sigma_g))
+    return int(min(wanted, np.sqrt(_MOST_CUT_FACES / len(longest))))
 
 
 class Diracs(NamedTuple):
@@ -100,12 +117,12 @@ class Targets(NamedTuple):
     norms2: NDArray
 
     @classmethod
-    def of(cls, shapes: Sequence[FShape], metric: Metric, *, patch_area: float = 0.0) -> "Targets":
+    def of(cls, shapes: Sequence[FShape], metric: Metric) -> "Targets":
         origins = np.array([shape.vertices.mean(axis=0, keepdims=True) for shape in shapes])
         each, norms2 = [], []
         for shape, origin in zip(shapes, origins, strict=True):
             arrays = to_device((shape.vertices - origin)[None]), to_device(shape.signal[None])
-            diracs = Patches.of(shape, metric, area=patch_area).diracs(*arrays)
+            diracs = Patches.of(shape, metric).diracs(*arrays)
             each.append(diracs.rows[0])
             norms2.append((diracs.fields[:, 7] * metric.sums(diracs.rows, diracs.rows)[:, 7]).sum(axis=1))
         rows = xp(each[0]).zeros((len(each), max(map(len, each)), 8), metric.dtype)

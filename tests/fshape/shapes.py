@@ -4,7 +4,7 @@ import numpy as np
 
 from cohort_engine.fshape import FShape, FshapeSettings
 
-QUICK = FshapeSettings(control_points=128)
+QUICK = FshapeSettings(control_points=128, data_scales_mm=((0.8, 0.3), (0.3, 0.12)))
 
 
 def eye(lift=0.0, thickening=0.0, rings=10, spokes=48, turn=0.0):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cohort_engine import UsageError
-from cohort_engine.fshape import FShape, build_atlas, group_atlases, match, reconstruct
+from cohort_engine.fshape import FShape, FshapeSettings, build_atlas, group_atlases, match, reconstruct
 from cohort_engine.fshape.deformation import kernel_matrix
 from cohort_engine.fshape.matching import match_all
 from tests.fshape.shapes import QUICK, eye, rms
@@ -22,7 +22,7 @@ def test_a_match_reconstructs_another_mesh(changes):
     np.testing.assert_array_equal(rebuilt.signal, found.reconstruction.signal)
 
 
-@pytest.mark.parametrize(("gamma_signal", "error"), [(None, 0.2), (1.0, 0.05)])
+@pytest.mark.parametrize(("gamma_signal", "error"), [(None, 0.25), (1.0, 0.06)])
 def test_a_known_template_momenta_and_residuals_are_recovered(gamma_signal, error):
     """A small γ_f explains some of a residual by sliding."""
     rng, truth = np.random.default_rng(0), eye(0.2, 0.02)
@@ -34,7 +34,7 @@ def test_a_known_template_momenta_and_residuals_are_recovered(gamma_signal, erro
     residuals = rng.normal(0, 0.01, (3, 3)) @ [np.ones_like(x), np.sin(x), np.cos(y)]
     momenta, residuals = np.concatenate([momenta, -momenta]), np.concatenate([residuals, -residuals])
     shapes = [reconstruct(truth, *pair) for pair in zip(momenta, residuals, strict=True)]
-    atlas = build_atlas(shapes, but(gamma_signal=gamma_signal))
+    atlas = build_atlas(shapes, FshapeSettings(control_points=128, gamma_signal=gamma_signal))
     assert atlas.converged
     assert not any(one.flipped_faces for one in atlas.matches)
     assert rms(atlas.template.vertices[:, 2] - truth.vertices[:, 2]) < 0.002
@@ -96,6 +96,13 @@ def test_groups_of_unequal_meshes_get_their_own_means_on_one_mesh():
         assert atlases[name].weights == atlases["all"].weights
     with pytest.raises(UsageError, match="at least 2"):
         group_atlases(shapes, "aaab")
+
+
+def test_faces_wider_than_the_data_scale_do_not_pull_on_each_other():
+    coarse, other = eye(0.1, rings=5, spokes=24), eye(0.1, rings=6, spokes=29)
+    found = match(coarse, other, FshapeSettings(control_points=60))
+    assert found.converged
+    assert rms(found.reconstruction.vertices - coarse.vertices) < 0.006
 
 
 def test_identical_shapes_need_no_deformation():

@@ -10,7 +10,7 @@ from tests.backend.double import on_double
 from tests.fshape.shapes import eye, rms
 
 pytestmark = pytest.mark.slow
-SETTINGS = FshapeSettings(control_points=32, data_scales_mm=((2.0, 0.3), (1.2, 0.2)))
+SETTINGS = FshapeSettings(control_points=32, data_scales_mm=((2.0, 0.3), (0.6, 0.2)))
 SHAPES = [eye(0.1, 0.0, 4, 16), eye(0.3, 0.02, 5, 15), eye(0.2, 0.04, 4, 18)]
 
 

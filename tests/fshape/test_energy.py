@@ -19,9 +19,12 @@ def test_gradients_match_finite_differences(seed):
     count, lumped, patch_area = len(source.vertices), seed % 2 == 0, (0, 0.5)[seed // 2 % 2]
     scales, integrator = [((2.4, 1.2, 0.6, 0.3), midpoint(3)), ((1.5, 0.4), runge_kutta(2))][seed // 4]
     flow = replace(Flow.on(count, rng.permutation(count)[:50], scales, integrator), dtype=np.float64)
-    metric, weights = Metric(0.4, 0.2, dtype=np.float64), Weights(*rng.uniform(0.2, 1, 3))
-    targets = Targets.of([observed], metric, patch_area=patch_area)
-    data = varifold_term(targets, Patches.of(source, metric, area=patch_area), weights.data)
+    metric, weights = (
+        Metric(0.4, 0.2, dtype=np.float64, patch_area=patch_area, cuts_faces=not patch_area),
+        Weights(*rng.uniform(0.2, 1, 3)),
+    )
+    targets = Targets.of([observed], metric)
+    data = varifold_term(targets, Patches.of(source, metric), weights.data)
     momenta, along_momenta = rng.normal(0, 0.01, (2, 1, 50, 3))
     residual, along_residual, along_signal = rng.normal(0, 0.01, (3, 1, count))
     along_vertices = rng.normal(0, 0.01, (count, 3))

@@ -8,10 +8,11 @@ import xarray as xr
 from cohort_engine import Cohort, UsageError
 from cohort_engine.engine.cluster import Workers
 from cohort_engine.engine.driver import Driver
-from cohort_engine.fshape import FShape, FshapeSettings, build_atlas, template
+from cohort_engine.fshape import FShape, build_atlas, template
 from cohort_engine.fshape.closest import closest_points
 from cohort_engine.pipeline.atlases import atlas_dataset, group_templates, write_group_templates
 from cohort_engine.pipeline.reading import Reader
+from cohort_engine.schema.atlas_settings import AtlasSettings
 from cohort_engine.store import Store
 from tests.helpers import SMALL_ATLAS, small_rows, write_manifest
 
@@ -48,7 +49,7 @@ def test_a_killed_driver_resumes_and_groups_get_templates(client, tmp_path, monk
 
     reader, driver = Reader(Store(tmp_path / "store")), Driver(Workers(client), show_progress=False)
     shapes = [read_shape(path) for path in cohort.export("meshes", tmp_path / "out") if "observed" in path.name]
-    serial, atlas = build_atlas(shapes, FshapeSettings(control_points=80)), atlas_dataset(reader)
+    serial, atlas = build_atlas(shapes, AtlasSettings(**SMALL_ATLAS["atlas"])), atlas_dataset(reader)
     np.testing.assert_allclose(atlas.template_vertices, serial.template.vertices, atol=1e-3)
     np.testing.assert_allclose(atlas.round_objective, [one.objective for one in serial.rounds], rtol=2e-3)
 
