@@ -85,7 +85,7 @@ def group_templates(reader: "Reader", driver: Driver, by: str) -> "xr.Dataset":
     return stacked.assign_coords(group=list(models)).assign_attrs(atlas_id=model.short_key, by=by)
 
 
-def write_group_templates(templates: "xr.Dataset", folder: Path, format: str) -> list[Path]:
+def write_group_templates(templates: "xr.Dataset", folder: str | Path, format: str) -> list[Path]:
     check_format(format, ("vtk", "netcdf"))
     if format == "netcdf":
         return write_arrays(templates, folder, "templates", format)
