@@ -6,7 +6,7 @@ from typing import Any
 
 from cohort_engine.engine.ledger import Ledger
 from cohort_engine.engine.steps import Step, Stored
-from cohort_engine.pipeline.corrections.state import Review, by_scan
+from cohort_engine.pipeline.corrections.state import Review, by_scan, find_strays
 from cohort_engine.pipeline.registry import LABELS, MODEL_STAGES, Entry, Registry
 from cohort_engine.pipeline.stages import atlas, bmo, custom, fshape, ingest, measure, report, segment, shapes, template
 from cohort_engine.pipeline.visits import preference
@@ -55,6 +55,7 @@ class Plan:
         self.scans = {scan_id: self._plan_scan(scan_id, entry) for scan_id, entry in registry.scans.items()}
         self.models = {name: self._pinned_model(name, pin.key) for name, pin in registry.models.items()}
         self._find_duplicates()
+        self._heed_strays()
         self._pair_rasters()
         for scan in self.scans.values():
             if "measure" in scan.steps:
@@ -206,6 +207,14 @@ class Plan:
         for first, *others in (alike.values() for alike in by_pixels.values()):
             for scan in others:
                 scan.same_pixels_as, first.same_pixels_as = first.scan_id, others[0].scan_id
+
+    def _heed_strays(self) -> None:
+        """Pixels in which a reviewer found a fault do not pass by coming back under another id."""
+        scans = self.scans.values()
+        strays = find_strays((one.review, None if one.skipped else one.pixel_digest) for one in scans if one.review)
+        for scan in (scan for scan in scans if scan.pixel_digest in strays and not scan.skipped):
+            own, read = self._corrections.get(scan.scan_id, ()), self.values(scan, "ingest")
+            scan.review = Review(own, scan.steps["ingest"], read, strays[scan.pixel_digest])
 
     def _pair_rasters(self) -> None:
         """A raster's verdict is known only after a first pass, so a cube's partner can change in the second."""

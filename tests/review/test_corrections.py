@@ -89,6 +89,21 @@ def test_a_verdict_outlives_its_surfaces_but_not_its_pixels(cohort, rerun, tmp_p
     assert features(cohort, "c0").qc == "pass"
 
 
+@pytest.mark.parametrize("route", ["duplicate", "retired", "swapped"])
+def test_rejected_pixels_do_not_pass_under_another_id(cohort, measured, tmp_path, client, route):
+    first, second, _ = measured[1]
+    rows = {
+        "duplicate": [first | {"scan_id": "new", "use": "yes"}],
+        "retired": [first | {"use": "no"}, first | {"scan_id": "new"}],
+        "swapped": [second | {"scan_id": "c0"}, first | {"scan_id": "new", "subject": "S9"}],
+    }[route]
+    cohort.corrections.reject("c0", "floater")
+    cohort.run(manifest=write_manifest(tmp_path, rows), until="measure", client=client, progress=False)
+    assert features(cohort, "new").qc == cohort.corrections.case("new").row["qc"] == "review"
+    cohort.corrections.accept("new")
+    assert features(cohort, "new").qc == "pass"
+
+
 @pytest.mark.slow
 def test_a_failure_cannot_be_accepted(cohort, rerun):
     cohort.corrections.accept("c2")
@@ -179,6 +194,12 @@ def test_a_file_carries_corrections_to_scans_of_other_names(cohort, measured, tm
     other.run(manifest=manifest, until="ingest", client=client, progress=False)
     done = other.corrections.import_file(file)
     assert (done.renamed, done.left_out, features(other, "x").review_verdict) == ({"c0": "x"}, ["c2"], "rejected")
+
+    cohort.corrections.undo("c0")
+    rows = [measured[1][0] | {"scan_id": "y", "subject": "S9"}]  # Its pixels no longer tell which scan is meant.
+    other.run(manifest=write_manifest(tmp_path, rows), until="measure", client=client, progress=False)
+    other.corrections.import_file(cohort.corrections.export(tmp_path / "later.json"))
+    assert states(other) == ["undone", "in force"]
 
     file.write_text(file.read_text().replace("blink", "wink"))
     with pytest.raises(UsageError, match="has been edited"):

@@ -135,7 +135,7 @@ class Corrections:
     def case(self, scan_id: str) -> Case:
         plan = self._plan_subject(scan_id)
         scan = plan.scans[scan_id]
-        rows = {other.scan_id: plan.row(other) for other in plan.scans.values() if other.labels[1] == scan.labels[1]}
+        rows = {name: plan.row(other) for name, other in plan.scans.items() if other.labels[:2] == scan.labels[:2]}
         for row in rows.values():
             del row["covariates"], row["reason"]  # A `reason` can quote covariates that disagree.
         reviewed = [(review, row) for other, row in rows.items() if (review := plan.scans[other].review)]
@@ -153,12 +153,14 @@ class Corrections:
         publish_tables(self.store, open_ledger(self.store, remember_setbacks=True))
 
     def catch_up(self) -> None:
-        """Publish if the tables lack a correction, as they do after a crash."""
+        """Publish if the tables lack a correction, as they do after a crash, or predate corrections."""
         tables = Reader(self.store).tables
-        if "corrections" not in tables:
-            raise UsageError("An earlier version made these tables. Bring them up to date: cohort-engine run STORE")
-        if len(tables["corrections"]()) != len(self._registry().corrections):
-            self.publish()
+        if "corrections" in tables and len(tables["corrections"]()) == len(self._registry().corrections):
+            return
+        plan = Plan(self._registry(), open_ledger(self.store, remember_setbacks=True))
+        if not any(scan.outline for scan in plan.scans.values()):  # Publishing would only empty `features`.
+            raise UsageError("No scan has results of this version to review. Run first: cohort-engine run STORE")
+        publish_tables(self.store, plan.ledger, plan)
 
     def rehearse(self, scan_id: str) -> None:
         """Solve a scan and keep nothing, so that the first real correction finds the compiled kernels loaded."""
@@ -249,14 +251,21 @@ class Corrections:
         return registry
 
     def _plan_subject(self, scan_id: str) -> Plan:
-        """Pairs and repeats never reach beyond a subject, so the rest of the trial need not be planned."""
-        registry = self._registry()
+        """Pairs and repeats never reach beyond a subject. Only a correction of the same pixels can."""
+        registry, ledger = self._registry(), Ledger(self.store.results)
         if scan_id not in registry.scans:
             raise UsageError(f"There is no scan {scan_id!r}. The `scans` table lists them.")
-        subject = registry.scans[scan_id].fields["subject"]
-        scans = {other: entry for other, entry in registry.scans.items() if entry.fields["subject"] == subject}
-        own = [each for each in registry.corrections if each.scan_id in scans]
-        return Plan(registry.model_copy(update={"scans": scans, "corrections": own}), Ledger(self.store.results))
+
+        def plan_subjects_of(*scan_ids: str) -> Plan:
+            subjects = {registry.scans[one].fields["subject"] for one in scan_ids}
+            scans = {other: entry for other, entry in registry.scans.items() if entry.fields["subject"] in subjects}
+            own = [each for each in registry.corrections if each.scan_id in scans]
+            return Plan(registry.model_copy(update={"scans": scans, "corrections": own}), ledger)
+
+        plan = plan_subjects_of(scan_id)
+        digests = {scan.pixel_digest for scan in plan.scans.values()}
+        others = {each.scan_id for each in registry.corrections if each.frame.pixel_digest in digests}
+        return plan if others <= plan.scans.keys() else plan_subjects_of(scan_id, *others)
 
     def _recompute(self, before: Plan, corrections: Sequence[Correction]) -> Plan:
         """What was already waiting for a run, in other scans, goes on waiting."""
@@ -295,7 +304,7 @@ def _check_possible(plan: Plan, scan: PlannedScan, kind: Kind, seen: str | None)
     if row["status"] == "pending":
         raise UsageError(f"The scan {name} is {row['reason']}. Run first.")
     if scan.skipped or plan.values(scan, needed) is None:
-        raise UsageError(f"The scan {name} has no results to review. Its status is {row['status']}: {row['reason']}")
+        raise UsageError(f"The scan {name} is {row['status']}, so it has no results to review. See the `scans` table.")
     if seen not in (None, scan.steps["bmo"].key):
         raise UsageError(f"The scan {name} has been recomputed since you opened it. Look at it again.")
     if kind in ("accept", "choose") and row["qc_automatic"] == "fail":
@@ -328,15 +337,17 @@ def _new(plan: Plan, scan_id: str, kind: Kind, reason: str | None, by: str | Non
 
 
 def _homes(plan: Plan, corrections: Sequence[Correction]) -> dict[str, str]:
-    """Each correction's scan: the one that it names, unless only another has its pixels."""
+    """Each correction's scan: the one that it names, unless only another has its pixels. An undo joins its record."""
     digests = {scan_id: (plan.values(scan, "ingest") or {}).get("pixel_digest") for scan_id, scan in plan.scans.items()}
     holders: dict[str | None, list[str]] = defaultdict(list)
     for scan_id, digest in digests.items():
         holders[digest] += [] if plan.scans[scan_id].skipped else [scan_id]
-    homes = {}
+    homes, kept = {}, {each.id: each.scan_id for each in plan.registry.corrections}
     for each in corrections:
         digest = each.frame.pixel_digest
-        if digests.get(each.scan_id, "") not in (None, digest) and len(holders[digest]) == 1:
+        if each.undoes in kept:
+            homes[each.id] = kept[str(each.undoes)]
+        elif digests.get(each.scan_id, "") not in (None, digest) and len(holders[digest]) == 1:
             homes[each.id] = holders[digest][0]
         elif each.scan_id in plan.scans:
             homes[each.id] = each.scan_id

@@ -42,9 +42,15 @@ def frame_of(ingest: Step, read: Mapping[str, Any]) -> Frame:
 
 
 class Review:
-    """`read` holds the values of the scan's `ingest` step, if it has run."""
+    """`read` holds the values of the scan's `ingest` step, if it has run. For `strays`, see `find_strays`."""
 
-    def __init__(self, corrections: Sequence[Correction], ingest: Step | None, read: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self,
+        corrections: Sequence[Correction],
+        ingest: Step | None,
+        read: Mapping[str, Any] | None,
+        strays: Sequence[Correction] = (),
+    ) -> None:
         self.corrections = corrections
         self._frame = frame_of(ingest, read) if ingest and read else None
         self._is_transposed = bool(read and read.get("bscans_transposed"))
@@ -63,11 +69,9 @@ class Review:
 
         # A fault that a reviewer once found may be back, until someone has looked at the image as it is now.
         looked = self.verdict.at if self.verdict and self._is_arranged_alike(self.verdict) else None
-        self.has_lapsed = any(
-            self._why_not_applied(each) and (looked is None or looked < each.at)
-            for each in standing
-            if each.kind == "reject" or each.points
-        )
+        self.faults = [each for each in standing if each.kind == "reject" or each.points]
+        lapsed = [*filter(self._why_not_applied, self.faults), *strays]
+        self.has_lapsed = any(looked is None or looked < each.at for each in lapsed)
 
     def judge(self, measured: Mapping[str, Any], seen: str) -> Row:
         """The values of `measure` under the reviewer's verdict. `seen` is the key of the scan's `bmo` step."""
@@ -136,6 +140,19 @@ class Review:
         if self._is_transposed:  # The file's B-scans are stored as columns.
             return [(bscan, n_ascans - 1 - ascan, row) for bscan, ascan, row in correction.points]
         return [(n_bscans - 1 - bscan, ascan, row) for bscan, ascan, row in correction.points]
+
+
+def find_strays(scans: Iterable[tuple[Review, str | None]]) -> dict[str | None, list[Correction]]:
+    """Rejections and points whose scan no longer stands for their pixels, by those pixels: another scan may now.
+
+    Each review comes with its scan's pixel digest, or None if the scan is skipped.
+    """
+    strays: dict[str | None, list[Correction]] = defaultdict(list)
+    for review, pixel_digest in scans:
+        for each in review.faults:
+            if each.frame.pixel_digest != pixel_digest:
+                strays[each.frame.pixel_digest].append(each)
+    return strays
 
 
 def correction_rows(scans: Iterable[tuple[Review, Row]]) -> list[Row]:
