@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cohort_engine.schema.columns import COMPARED_BETWEEN_VISITS, VISIT_MEASURES
+from cohort_engine.schema.layers import REVIEWED
 
 Row = dict[str, Any]
 
@@ -87,7 +88,8 @@ def _merge(scans: list[Row]) -> Row:
     if chosen.get("pattern") == "cube":
         raster = next((scan for scan in scans if scan["scan_id"] == chosen["paired_scan_id"]), {})
         row["raster_scan_id"] = raster.get("scan_id")
-        if chosen.get("qc") in ("pass", "review"):
+        # The row has the cube's verdict, so a raster that awaits review must not hide behind a cube that passed.
+        if chosen.get("qc") in ("pass", "review") and raster.get("qc") in ("pass", chosen["qc"]):
             own = row.get("measures", _UNMEASURED)
             row["measures"] = np.where(np.isnan(own), raster.get("measures", _UNMEASURED), own)
     for scan in scans:
@@ -122,14 +124,23 @@ def _change(visit: Row, baseline: Row) -> Row:
     if twin := visit.get("same_pixels_as") or baseline.get("same_pixels_as"):
         flags.append(f"one of the two has the same pixels as {twin}, so a label is wrong")
     for name in ("pattern", *COMPARED_BETWEEN_VISITS):
-        if visit.get(name) and baseline.get(name) and _differ(visit[name], baseline[name]):
-            flags.append(f"{name} is {visit[name]}, but was {baseline[name]}")
+        now, was = _condition(visit, name), _condition(baseline, name)
+        if now and was and _differ(now, was):
+            flags.append(f"{name} is {now}, but was {was}")
     # The opening itself hardly changes, so a large difference means that one of the two is wrong.
     growth, area = (float(measures[MEASURE_PLACES["bmo_area_mm2"]]) for measures in (change, before))
     if area and abs(growth) > _BMO_AREA_TOLERANCE * area:
         flags.append(f"the BMO's area differs from baseline by {growth / area:+.0%}")
     links = {"baseline_scan_id": baseline.get("scan_id"), "baseline_qc": baseline.get("qc")}
     return visit | links | {"measures": change, "flags": "; ".join(flags) or None}
+
+
+def _condition(row: Row, name: str) -> Any:
+    """A reviewer's points mend a method's mistakes. They do not make it another method."""
+    value = row.get(name)
+    if name == "segmentation_source" and value:
+        return value.removesuffix(REVIEWED)
+    return None if (name, value) == ("bmo_source", "reviewer") else value
 
 
 def _differ(now: Any, before: Any) -> bool:

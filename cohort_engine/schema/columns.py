@@ -69,7 +69,9 @@ TABLES = {
             **_VISIT,
             "qc_reasons": corrections.COLUMNS["qc_reasons"],
             "same_pixels_as": Column("text", "As in `scans`."),
-            "raster_scan_id": Column("text", "The cube's raster, which supplies the measures that the cube lacks."),
+            "raster_scan_id": Column(
+                "text", "The cube's raster, which supplies the measures that the cube lacks unless its `qc` is worse."
+            ),
             "is_baseline": Column(
                 "boolean", "The visit named `baseline` or at day 0; in a trial that has neither, its first visit."
             ),

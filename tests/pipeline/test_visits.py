@@ -47,6 +47,21 @@ def test_a_raster_fills_what_its_cube_lacks():
     )
 
 
+def test_a_raster_that_awaits_review_fills_nothing_for_a_cube_that_passed():
+    scans = [scan("c", "v", paired_scan_id="r"), scan("r", "v", pattern="raster", qc="review", bmo_width_mm=1.5)]
+    assert column(visit_rows(scans, ()), "bmo_width_mm") == [None]
+
+
+def test_a_correction_is_not_flagged_as_another_method():
+    scans = [
+        scan("a", "baseline", segmentation_source="graph search 2", bmo_source="cube"),
+        scan("b", "v1", segmentation_source="graph search 2 + reviewer", bmo_source="reviewer"),
+        scan("c", "v2", segmentation_source="Iowa + reviewer", bmo_source="cube"),
+    ]
+    flags = column(change_rows(visit_rows(scans, ())), "flags")
+    assert flags == [None, "segmentation_source is Iowa, but was graph search 2"]
+
+
 def test_visits_are_ordered_by_days_or_the_setting_and_never_by_name():
     names = ["week 12", "week 2", "screening"]
     scans = [scan(name, name) for name in names]
