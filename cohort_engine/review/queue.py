@@ -1,6 +1,5 @@
 """The scans to read, worst first. Only the columns named here ever leave the server."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from cohort_engine.cohort import Cohort
@@ -35,10 +34,5 @@ _WORST_FIRST = f"""
 """
 
 
-def worst_first(cohort: Cohort, fresher: Mapping[str, Mapping[str, Any]]) -> list[list[Any]]:
-    """Rows of `COLUMNS`. `fresher` holds the rows, by scan id, that the tables have yet to show."""
-    columns = cohort.query_arrow(_WORST_FIRST).to_pydict().values()
-    return [
-        [fresher[row[0]].get(name) for name in COLUMNS] if row[0] in fresher else list(row)
-        for row in zip(*columns, strict=True)
-    ]
+def worst_first(cohort: Cohort) -> list[dict[str, Any]]:
+    return cohort.query_arrow(_WORST_FIRST).to_pylist()

@@ -86,7 +86,10 @@ def test_bmo_points_choosing_undoing_and_a_scan_that_changes_meanwhile(cohort, p
 
         cohort.corrections.place_bmo("c1", [(32, *end) for end in ends])
         page.press("a")
-        assert "recomputed since you opened it" in page.text("#message")
+        assert "since you opened it" in page.text("#message")
+        cohort.corrections.choose("c1", by="another reader")
+        page.press("a")
+        assert "reviewed since" in page.text("#message") and "another reader" in page.text("#history")
 
         page.driver.get(server.url.rsplit("/", 2)[0])
         assert page.text("body").startswith("Refused")

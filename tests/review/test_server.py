@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from cohort_engine.review import Server
+from cohort_engine.store import Store
 from tests.helpers import command, small_cube
 
 
@@ -28,7 +29,7 @@ def fetch(url, place, body=None, headers=None):
 
 def rejection(url, scan_id):
     seen = json.loads(fetch(url, f"api/scan?id={scan_id}")[1])["seen"]
-    return {"scan_id": scan_id, "kind": "reject", "reason": "blink", "seen": seen}
+    return {"scan_id": scan_id, "kind": "reject", "reason": "blink", "seen": seen, "n_records": 0}
 
 
 def test_strangers_are_refused_and_the_token_is_never_logged(cohort, caplog, monkeypatch):
@@ -72,6 +73,33 @@ def test_the_page_gets_scans_worst_first_but_no_covariate_or_path(cohort, measur
     for private in ("MARKER-ARM", measured[0].path.parent.name + "/"):
         assert private.encode() not in scan + answer + queue
     assert cohort.query("select reviewed_by from features where qc = 'fail'").values.tolist() == [["R"]]
+
+
+def test_a_verdict_does_not_overrule_one_that_its_reviewer_has_not_seen(cohort):
+    with Server(cohort) as server:
+        order = rejection(server.url, "c0") | {"kind": "accept"}
+        cohort.corrections.reject("c0", "floater", by="another")
+        status, message, _ = fetch(server.url, "api/correct", order)
+        assert status == 400 and b"reviewed since you opened it" in message
+    assert cohort.table("corrections").kind.tolist() == ["reject"]
+
+
+def test_the_page_hides_masked_labels_and_reasons_that_tell(cohort, rerun):
+    rerun(settings={"masked": ["arm", "visit", "prnfl_um"]})
+    cohort.corrections.reject("c1", "given marker-arm by mistake", by="the data manager")
+    with Server(cohort) as server:
+        scan, queue = (fetch(server.url, place)[1] for place in ("api/scan?id=c1", "api/queue"))
+    assert b"marker-arm" not in scan and b"baseline" not in scan + queue
+    first, repeat = json.loads(scan)["siblings"]
+    assert first["visit"] == repeat["visit"] and first["prnfl_um"] is None and first["ptrt_um"] > 0
+
+
+def test_tables_from_before_corrections_are_published_again(cohort):
+    tables = Store(cohort.path).tables
+    latest = tables.latest()
+    tables.publish({name: latest.read(name) for name in latest.files if "corrections" not in name}, after=latest)
+    cohort.corrections.catch_up()
+    assert cohort.table("corrections").empty and len(cohort.table("features")) == 3
 
 
 def test_starting_mends_the_tables_after_a_crash(cohort):

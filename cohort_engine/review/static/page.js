@@ -90,10 +90,11 @@ async function step(by) {
 
 async function save(order) {
   const { scan } = viewer;
-  const answer = await api.correct({ scan_id: scan.row.scan_id, seen: scan.seen, ...order }).catch(async (error) => {
+  const shown = { scan_id: scan.row.scan_id, seen: scan.seen, n_records: scan.history.length };
+  const answer = await api.correct({ ...shown, ...order }).catch(async (error) => {
     // If it was refused because the scan has changed, the reviewer must see it as it is now.
     const now = await api.getScan(scan.row.scan_id).catch(() => scan);
-    if (now.seen !== scan.seen) {
+    if (now.seen !== scan.seen || now.history.length !== scan.history.length) {
       viewer.draft = null;
       await open(scan.row.scan_id);
     }

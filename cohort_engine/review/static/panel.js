@@ -19,7 +19,7 @@ export function drawPanel(scan, styles, { open, undo }) {
   const { row } = scan;
   byId("title").textContent = titleOf(row);
   byId("scan-id").textContent = row.scan_id;
-  byId("simulated").hidden = row.device !== "simulated";
+  byId("simulated").hidden = !scan.is_simulated;
   const unmeasured = row.qc ? null : `This scan is ${row.status}, and has no measures; the scans table says why.`;
   const reasons = unmeasured ?? row.qc_reasons;
   byId("reasons").textContent = reasons ? reasons[0].toUpperCase() + reasons.slice(1) : "Quality control found nothing.";
