@@ -90,7 +90,7 @@ def _describe_maps(study: Study, inputs: Inputs, tests: pd.DataFrame, means: pd.
     thicknesses = {"template": 1000 * inputs.template.signal, **_by_group(means)}
     limits = 0, float(np.nanmax(list(thicknesses.values())))
     panels = [Map(title, values, "µm", "viridis", limits) for title, values in thicknesses.items()]
-    study.files["means.png"] = figures.maps(inputs.template, "Mean RNFL thickness on the template", panels)
+    study.files["means.png"] = figures.maps(inputs.template, f"Mean {inputs.thickness_words} on the template", panels)
 
     panels, counts = [], []
     for (group, reference), rows in tests.groupby(["group_name", "reference"], sort=False):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from cohort_engine.engine.driver import task_key
 from cohort_engine.pipeline.analyses.study import Study
+from cohort_engine.report.methods import atlas_settings, thickness_of
 from cohort_engine.schema.atlas_settings import AtlasSettings
 from cohort_engine.schema.disc import LEE_RINGS_MM, LEE_SECTORS
 from cohort_engine.schema.errors import CohortError, UsageError
@@ -99,6 +100,10 @@ class Inputs:
         settings = AtlasSettings(**self.model.provenance["parameters"]["atlas"])
         bounds = sorted([settings.surface, settings.thickness_to], key=SURFACES.index)
         return "rnfl_thickness_um" if bounds == ["ilm", "rnfl_bottom"] else "{}_to_{}_um".format(*bounds)
+
+    @property
+    def thickness_words(self) -> str:
+        return thickness_of(atlas_settings(self.model.provenance))
 
     def measured(self) -> tuple[NDArray, pd.DataFrame]:
         """`(row, measure)` in users' units, and the `measure` and `vertex` that name each."""

@@ -75,7 +75,7 @@ def describe_scores(inputs: Inputs, kept: NDArray, scores: NDArray, is_reference
         ]
     if panels:
         study.files["z_scores.png"] = figures.maps(
-            inputs.template, "RNFL thickness z-scores, highest to lowest", panels
+            inputs.template, f"z-scores of {inputs.thickness_words}, highest to lowest", panels
         )
 
 
