@@ -9,6 +9,7 @@ The browser part needs Chromium, ChromeDriver and selenium.
 """
 
 import argparse
+import gc
 import tempfile
 import time
 from pathlib import Path
@@ -55,6 +56,8 @@ def time_figures(cohort):
         records = {name: results.find(*source) for name, source in step.inputs.items()}
         inputs = {name: Result(results.load(record).load(), record.values) for name, record in records.items()}
         loaded = time.process_time()
+        if not timed:
+            gc.freeze()  # As a worker does, or every few scans a collection would walk all the libraries' objects.
         record = commit(results, step, report.compute(step, inputs), time.perf_counter())
         size = sum(entry["size"] for entry in record.files.values())
         timed.append((pattern, time.process_time() - loaded, loaded - started, size / 1e3))

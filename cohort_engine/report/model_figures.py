@@ -93,11 +93,14 @@ def draw_atlas(
     for scale, entries in groupby(enumerate(rounds, 1), lambda entry: entry[1]["sigma_g_mm"]):
         numbers, objectives = zip(*((number, entry["objective"]) for number, entry in entries), strict=True)
         fit.plot(numbers, objectives, "o-", markersize=4, label=f"σ = {scale:g} mm")
+        if len(objectives) > 1 and numbers[-1] == len(rounds) and objectives[-1]:
+            last_change = f"The last round changed it by {abs(objectives[-2] / objectives[-1] - 1):.2%}"
+            fit.text(0.99, 0.99, last_change, ha="right", va="top", transform=fit.transAxes)
     fit.set(title="Convergence of the fit", xlabel="Round", ylabel="Objective")
     if rounds:
         fit.xaxis.set_major_locator(MaxNLocator(integer=True))
-        fit.set_ylim(bottom=0)
-        fit.legend()
+        fit.set_ylim(0, 1.2 * max(entry["objective"] for entry in rounds) or 1)
+        fit.legend(edgecolor="0.8")
     else:
         fit.set(xticks=[], yticks=[])
         fit.text(0.5, 0.5, "This template did not keep its history.", ha="center", transform=fit.transAxes)
@@ -106,6 +109,7 @@ def draw_atlas(
         style = {"color": colour, "markersize": 5 if len(matches) < 200 else 2, "alpha": 0.6}
         errors.plot(own["surface_error_um"], own["thickness_error_um"], "o", label=f"{label}: {len(own):,}", **style)
     errors.set(title="How closely each cube is matched", xlabel="Surface error, RMS (µm)")
-    errors.set(ylabel="Thickness error, RMS (µm)", xlim=(0, None), ylim=(0, None))
-    errors.legend()
+    errors.set(ylabel="Thickness error, RMS (µm)", xlim=(0, 1.1 * errors.get_xlim()[1]))
+    errors.set_ylim(0, 1.1 * errors.get_ylim()[1])
+    errors.legend(edgecolor="0.8")
     return figure

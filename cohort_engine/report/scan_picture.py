@@ -40,7 +40,7 @@ class ScanArrays:
 
     def __init__(self, scan: xr.Dataset, circle_mm: float | None) -> None:
         self.eye, self.pattern, self.row_um = (scan.attrs[name] for name in ("eye", "pattern", "spacing_z_um"))
-        self.image, self.x, self.y = (scan[name].to_numpy() for name in ("image", "x_mm", "y_mm"))
+        self.image, self.x, self.y = (np.ascontiguousarray(scan[name]) for name in ("image", "x_mm", "y_mm"))
         self.surfaces = {name: scan[name].to_numpy() for name in SURFACE_STYLES if name in scan}
         self.shift_um = scan["axial_shift_um"].to_numpy() if "axial_shift_um" in scan else np.zeros(len(self.x))
         parts = "x_mm", "y_mm", "z_um", "bscan", "ascan"
@@ -164,13 +164,14 @@ def _draw_cut(axes: Axes, scan: ScanArrays, cut: Cut) -> None:
         name: np.where(cut.seen, um[cut.bscans, cut.ascans] - shift, np.nan) for name, um in scan.surfaces.items()
     }
     top, bottom = _depth_shown(list(surfaces.values()), -shift.max(), scan.image.shape[1] * scan.row_um - shift.min())
-    depths = np.arange(top, bottom, scan.row_um) + scan.row_um / 2
-    rows = np.floor((depths[:, None] + shift) / scan.row_um).astype(np.intp)
-    inside = (rows >= 0) & (rows < scan.image.shape[1]) & cut.seen
-    grey = scan.image[cut.bscans, rows.clip(0, scan.image.shape[1] - 1), cut.ascans] * inside
+    _, n_rows, n_ascans = scan.image.shape
+    first_rows = np.floor((top + shift) / scan.row_um + 0.5).astype(np.intp)
+    rows = first_rows + np.arange(int(np.ceil((bottom - top) / scan.row_um)))[:, None]
+    inside = (rows >= 0) & (rows < n_rows) & cut.seen
+    grey = scan.image.take((rows + cut.bscans * n_rows) * n_ascans + cut.ascans, mode="clip") * inside
     half = length / (len(x) - 1) / 2
     _darken(axes, (-half, length + half), (bottom, top))
-    _show_grey(axes, grey, (-half, length + half, top + len(depths) * scan.row_um, top))
+    _show_grey(axes, grey, (-half, length + half, top + len(rows) * scan.row_um, top))
     along = np.linspace(0, length, len(x))
     for name, depth in surfaces.items():
         axes.plot(along, depth, color=SURFACE_STYLES[name][1], linewidth=0.9)
