@@ -202,6 +202,19 @@ def test_a_mean_map_is_the_mean_of_the_eyes_that_count(reported, monkeypatch):
 
 
 @pytest.mark.slow
+def test_gc_keeps_the_pictures_of_the_report_until_it_is_written_again(cohort, client):
+    scan, folder = cohort.scan("c2"), cohort.path / "report"
+    for scan_id in ("c2", "d1"):  # They share their pixels, and so their pictures.
+        cohort.corrections.pin_surface(scan_id, "ilm", [(14, 32, float(scan.ilm[14, 32]) / scan.spacing_z_um + 3)])
+    shown = links_of(folder)
+    cohort.gc()
+    assert all(link.is_file() for link in shown)
+    cohort.report(client=client, progress=False)
+    cohort.gc()
+    assert all(link.is_file() for link in links_of(folder)) and not all(link.is_file() for link in shown)
+
+
+@pytest.mark.slow
 def test_a_withdrawn_subject_leaves_the_report(cohort, client):
     cohort.withdraw("S2")
     assert "Nothing is kept of 1 withdrawn subject" in text_of(cohort.report(client=client, progress=False))

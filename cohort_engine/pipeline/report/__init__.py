@@ -2,14 +2,18 @@
 
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cohort_engine.engine.driver import Driver
 from cohort_engine.pipeline.analyses import storage
 from cohort_engine.pipeline.reading import Reader
-from cohort_engine.pipeline.report.destinations import FIRST_PAGE, File, InStore, require_empty, write_folder
+from cohort_engine.pipeline.report.destinations import FIRST_PAGE, InStore, require_empty, write_folder
 from cohort_engine.schema.errors import UsageError
 from cohort_engine.schema.places import absolute
 from cohort_engine.store.files import sha256
+
+if TYPE_CHECKING:
+    from cohort_engine.pipeline.report.site import Site
 
 
 def write_report(reader: Reader, driver: Driver, output: Path | None = None, *, unmask: bool = False) -> str:
@@ -18,7 +22,7 @@ def write_report(reader: Reader, driver: Driver, output: Path | None = None, *, 
 
     if output is not None:
         folder = _checked_folder(reader, output)
-        write_folder(folder, _gather(reader, driver, unmask=unmask, is_in_store=False)[0])
+        write_folder(folder, _site(reader, driver, unmask=unmask, is_in_store=False)[0].gather())
         return str(folder / FIRST_PAGE)
     if unmask or reader.at:
         raise UsageError(
@@ -29,8 +33,9 @@ def write_report(reader: Reader, driver: Driver, output: Path | None = None, *, 
     basis = sha256(json.dumps([design_digest(), reader.snapshot.files, analyses], sort_keys=True).encode())
     destination = InStore(reader.store.root)
     if not destination.is_current(basis):
-        files, is_settled = _gather(reader, driver, unmask=False, is_in_store=True)
-        destination.write(files, basis if is_settled else None)
+        site, is_settled = _site(reader, driver, unmask=False, is_in_store=True)
+        linked = {record.key for record in site.records.figures.values()}
+        destination.write(site.gather(), linked, basis if is_settled else None)
     return destination.address
 
 
@@ -44,8 +49,8 @@ def _checked_folder(reader: Reader, output: Path) -> Path:
     return folder
 
 
-def _gather(reader: Reader, driver: Driver, *, unmask: bool, is_in_store: bool) -> tuple[dict[str, File], bool]:
-    """The files, and whether the tables list all the figures. Any others may have failed, or be collected by `gc`."""
+def _site(reader: Reader, driver: Driver, *, unmask: bool, is_in_store: bool) -> "tuple[Site, bool]":
+    """With whether the tables list all the figures. Any others may have failed, and `run` tries them again."""
     from cohort_engine.pipeline.report.records import Records
     from cohort_engine.pipeline.report.site import Site
     from cohort_engine.pipeline.report.trial import Trial
@@ -53,4 +58,4 @@ def _gather(reader: Reader, driver: Driver, *, unmask: bool, is_in_store: bool) 
     trial, records = Trial(reader, unmask=unmask), Records(reader)
     unlisted = [one for one in trial.scans["scan_id"][trial.scans["qc"].notna()] if one not in records.figures]
     records.draw_missing(unlisted, driver)
-    return Site(trial, records, is_in_store=is_in_store).gather(), not unlisted
+    return Site(trial, records, is_in_store=is_in_store), not unlisted

@@ -1,7 +1,7 @@
 """Puts a report's files in the store, writing only what has changed, or in a new folder."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -27,33 +27,35 @@ class InStore:
     def __init__(self, root: Folder) -> None:
         self.root, self.address = root, root.address(f"{_FOLDER}/{FIRST_PAGE}")
         self._present = {name.removeprefix(f"{_FOLDER}/") for name in root.names(_FOLDER)} - {_CONTENTS}
+        self.linked: set[str]  # The keys of the results whose pictures its pages show, which `gc` must keep.
         try:
             listed = json.loads(root.read(f"{_FOLDER}/{_CONTENTS}") or b"")
-            self._basis, self._files = listed["basis"], dict(listed["files"])
+            self._basis, self._files, self.linked = listed["basis"], dict(listed["files"]), set(listed["linked"])
         except (ValueError, KeyError, TypeError):
-            self._basis, self._files = None, {}
+            self._basis, self._files, self.linked = None, {}, set()
 
     def is_current(self, basis: str) -> bool:
         return basis == self._basis and self._present >= self._files.keys()
 
-    def write(self, files: Mapping[str, File], basis: str | None) -> None:
+    def write(self, files: Mapping[str, File], linked: Collection[str], basis: str | None) -> None:
         """`basis` is that of the whole report, or None if the next call should look again."""
         kept = {
             name: file.basis
             for name, file in files.items()
             if name in self._present and self._files.get(name) == file.basis
         }
-        self._list(None, kept)
+        self._list(None, kept, {*self.linked, *linked})
         due = [name for name in files if name not in kept]
         with ThreadPoolExecutor(_THREADS) as pool:
             # What may no longer be shown goes first, and the page that links to the rest comes last.
             list(pool.map(self.root.delete, (f"{_FOLDER}/{name}" for name in self._present - files.keys())))
             for names in ([name for name in due if name != FIRST_PAGE], [FIRST_PAGE] * (FIRST_PAGE in due)):
                 list(pool.map(lambda name: self.root.replace(f"{_FOLDER}/{name}", files[name].make()), names))
-        self._list(basis, {name: file.basis for name, file in files.items()})
+        self._list(basis, {name: file.basis for name, file in files.items()}, linked)
 
-    def _list(self, basis: str | None, files: dict[str, str]) -> None:
-        self.root.replace(f"{_FOLDER}/{_CONTENTS}", json.dumps({"basis": basis, "files": files}).encode())
+    def _list(self, basis: str | None, files: dict[str, str], linked: Collection[str]) -> None:
+        listed = {"basis": basis, "files": files, "linked": sorted(linked)}
+        self.root.replace(f"{_FOLDER}/{_CONTENTS}", json.dumps(listed).encode())
 
 
 def require_empty(folder: Path) -> None:

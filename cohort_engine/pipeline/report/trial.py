@@ -120,7 +120,8 @@ class Trial:
 
     @cached_property
     def changes(self) -> pd.DataFrame:
-        return self._columns("changes", [*_OF_VISITS, *HEADLINES])
+        rows = self._columns("changes", [*_OF_VISITS, *HEADLINES])
+        return rows.assign(flags=self._cleaned(rows["flags"]))
 
     @cached_property
     def matches(self) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from cohort_engine.pipeline.analyses import analysis_folders
 from cohort_engine.pipeline.plan import Plan
+from cohort_engine.pipeline.report.destinations import InStore
 from cohort_engine.pipeline.tables import open_ledger, publish_tables
 from cohort_engine.pipeline.upkeep.verify import note_damage, noted_damage
 from cohort_engine.store import Series, Snapshot, Store
@@ -27,7 +28,7 @@ def collect(store: Store, *, dry_run: bool = False) -> Collected:
     plan = publish_tables(store, open_ledger(store, remember_setbacks=True))
     tables = standing_snapshots(store, store.tables, "tables")
     needed = {key for snapshot in tables for key in read_table(snapshot, "results", ["key"])["key"].to_pylist()}
-    needed |= _only_copies(plan, needed)
+    needed |= _only_copies(plan, needed) | InStore(store.root).linked
     results = store.results
     records = [record_name(stage, key) for stage in results.stages() for key in results.keys(stage) - needed]
     analyses = Series(store.root, "analyses")
