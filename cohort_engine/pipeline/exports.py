@@ -30,7 +30,7 @@ _STAGE_OF = {"surfaces": "segment", "maps": "measure", "meshes": "atlas", "pictu
 
 def export(reader: Reader, what: str, destination: Path, format: str | None, only: Sequence[str]) -> list[Path]:
     if what not in _DEFAULT_FORMATS:
-        raise UsageError(f"Cannot export {what!r}. {suggest(what, _DEFAULT_FORMATS)}")
+        raise UsageError(f"Cannot export {what!r}. {suggest(what, [*_DEFAULT_FORMATS, 'templates', 'corrections'])}")
     if destination.resolve().is_relative_to(str(reader.store)):
         raise UsageError("An export cannot go inside the store. Name another folder.")
     if what in _WHOLE_FORMATS and (only or format not in (None, *_WHOLE_FORMATS[what])):
