@@ -35,13 +35,13 @@ def read_clinical(
     path: str | Path, *, sheet: str | None = None, columns: Mapping[str, str] | None = None
 ) -> ClinicalTable:
     """`columns` maps the file's names to ours. Under two header rows, a column's name is both, joined."""
-    path = Path(path)
+    path, heading = Path(path), f"The clinical table {path} is wrong:"
     renames = {column_name(theirs): column_name(ours) for theirs, ours in (columns or {}).items()}
 
     def is_header(names: list[str]) -> bool:
         return sum(map(bool, names)) > 1 and bool(set(_renamed(names, renames)) & set(KEYS))
 
-    wanted = "a subject, eye or visit column. Map the file's own names to them"
+    wanted = "a subject, eye or visit column. Map the file's own names to them (--column THEIRS=subject)"
     theirs, lines = _joined_header(read_sheet(path, is_header=is_header, wanted=wanted, sheet=sheet), renames)
     header = _renamed(theirs, renames)
     keys = tuple(key for key in KEYS if key in header)
@@ -58,8 +58,10 @@ def read_clinical(
     ]
     if "subject" not in keys and (ids := [name for name in names if _ID.search(name)]):
         problems.append(
-            f"It has no `subject`, so each row would apply to everyone. Map {ids[0]!r} to subject, or rename it."
+            f"It has no `subject`, so each row would apply to everyone. Map {ids[0]!r} to subject "
+            f"(--column {ids[0]}=subject), or rename it."
         )
+    raise_problems(heading, problems)  # With a wrong header, the rows' problems would only repeat it.
 
     rows: dict[tuple[str, ...], ClinicalRow] = {}
     for number, cells in lines:
@@ -85,7 +87,7 @@ def read_clinical(
             )
     if not rows and not problems:
         problems.append("It has no rows.")
-    raise_problems(f"The clinical table {path} is wrong:", problems)
+    raise_problems(heading, problems)
     return ClinicalTable(keys=keys, columns=names, rows=list(rows.values()))
 
 

@@ -18,11 +18,11 @@ from pydicom.dataset import Dataset
 from pydicom.tag import Tag
 
 from cohort_engine.readers.dicom_pixels import read_dicom, read_frames
+from cohort_engine.readers.formats import DICOM_TOMOGRAPHY
 from cohort_engine.readers.raw import EYES, Circle, Line, Series, Track, check_shape, unusable, upright
 from cohort_engine.readers.tracks import are_usable, as_stack, cube_or_raster, from_picture
 from cohort_engine.schema.errors import ScanError
 
-TOMOGRAPHY = "1.2.840.10008.5.1.4.1.1.77.1.5.4"
 _PATTERN_CODES = {"128279": "cube", "128281": "line", "128282": "radial", "128284": "circle"}
 _PARALLEL_CODES = (None, "128279", "128280")
 # Only these words can reach a table, so nothing that a site typed can.
@@ -84,7 +84,7 @@ def list_series(path: Path) -> list[Series]:
     sop_class = text_of(header, "SOPClassUID")
     if not re.fullmatch(r"[\d.]{12,}", sop_class):
         raise ScanError("The DICOM file's header is corrupt or truncated. Export it again.")
-    if sop_class != TOMOGRAPHY:
+    if sop_class != DICOM_TOMOGRAPHY:
         return [unusable("This DICOM object is not ophthalmic tomography (OPT): it may be a localiser or a report.")]
     frames = Frames(header)
     shape = frames.count, int(header.Rows), int(header.Columns)

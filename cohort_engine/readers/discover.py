@@ -50,7 +50,10 @@ class Discovery:
         if any(row["subject"].startswith("anon-") for row in self.rows):
             lines.append("Each `anon-` subject stands for an id in a header. Replace it with the trial's own id.")
         if any(row["visit"] for row in self.rows):
-            lines.append("Visits count days from each subject's first scan in this folder. Check them before running.")
+            lines.append(
+                "Visits count days from each subject's first scan in this folder. Rename them as your protocol and "
+                "clinical table do: `day 88` and `day 93` would be two visits."
+            )
         return "\n".join(lines)
 
 
@@ -99,7 +102,7 @@ def _candidates(folder: Path, result: Discovery) -> Iterator[Path]:
     seen = set()
     for root, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
         here = Path(root)
-        is_new, is_dataset = here.resolve() not in seen, bool({"zarr.json", ".zgroup"} & set(names))
+        is_new, is_dataset = here.resolve() not in seen, any(name in names for name in formats.ZARR_MARKERS)
         seen.add(here.resolve())
         folders[:] = sorted(filter(_is_visible, folders)) if is_new and not is_dataset else []
         if not is_new or is_dataset:

@@ -10,7 +10,6 @@ from cohort_engine.readers.series import scans_in
 from cohort_engine.schema.errors import ScanError
 
 HEADER_BYTES = 2**19
-_TOMOGRAPHY = b"1.2.840.10008.5.1.4.1.1.77.1.5.4"
 _SIGNS_OF_CIRCLES = (b"NONLINEAR", b"128285", b"128286", b"128287")
 
 
@@ -52,7 +51,8 @@ def may_hold_several(path: Path, row: Mapping[str, Any]) -> bool:
     found = formats.identify(path)
     if found is formats.DICOM and not row.get("geometry"):
         header = formats.head_of(path, HEADER_BYTES)
-        return _TOMOGRAPHY not in header[:1024] or any(sign in header for sign in _SIGNS_OF_CIRCLES)
+        is_tomography = formats.DICOM_TOMOGRAPHY.encode() in header[:1024]
+        return not is_tomography or any(sign in header for sign in _SIGNS_OF_CIRCLES)
     return found is not None and bool(found in (formats.VOL, formats.E2E, formats.HEYEX) or row.get("geometry"))
 
 

@@ -12,6 +12,8 @@ from cohort_engine.readers.raw import Series
 from cohort_engine.schema.errors import ScanError, SourceUnavailableError
 
 PICTURE_SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".jpg", ".jpeg")
+ZARR_MARKERS = ("zarr.json", ".zgroup")
+DICOM_TOMOGRAPHY = "1.2.840.10008.5.1.4.1.1.77.1.5.4"  # A SOP class.
 MAX_XML_BYTES = 400_000_000
 
 
@@ -76,7 +78,7 @@ def parsing(what: str) -> Iterator[None]:
 
 def identify(path: Path) -> Format | None:
     if path.is_dir():
-        if any((path / name).exists() for name in ("zarr.json", ".zgroup")):
+        if any((path / name).exists() for name in ZARR_MARKERS):
             return ZARR
         return HEYEX if xml_exports_in(path) else PICTURES
     head, name = head_of(path), path.name.lower()

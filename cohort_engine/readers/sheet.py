@@ -35,7 +35,8 @@ class Sheet(NamedTuple):
 def column_name(cell: str) -> str:
     """Lower case, with underscores between words. "Spacing X (µm)" is the product's `spacing_x_um`."""
     plain = re.sub(r"\W+", "_", re.sub("[µμ]", "u", cell.lower())).strip("_")
-    return plain if plain in MANIFEST else re.sub(r"[\s-]+", "_", cell.strip().lower())
+    unbracketed = re.sub(r"[()\[\]]", " ", cell.lower()).strip() or cell.strip()  # SQL would need them quoted.
+    return plain if plain in MANIFEST else re.sub(r"[\s-]+", "_", unbracketed)
 
 
 def read_sheet(
