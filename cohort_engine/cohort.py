@@ -289,15 +289,35 @@ class Cohort:
             return write_report(reader, driver, None if output is None else Path(output), unmask=unmask)
 
     def export(
-        self, what: str, destination: str | Path, *, format: str | None = None, only: Sequence[str] = ()
+        self,
+        what: str,
+        destination: str | Path,
+        *,
+        format: str | None = None,
+        only: Sequence[str] = (),
+        by: str | None = None,
+        client: "Client | str | None" = None,
+        workers: int | None = None,
+        progress: bool = True,
     ) -> list[Path]:
         """Write `tables`, `surfaces`, `maps`, `meshes`, `pictures` or the `atlas` into a folder.
 
         The `models` and the `corrections` each go into one file. `only` names the tables or scans to write.
-        No file is ever overwritten.
+        `templates` writes `group_templates(by)`, which alone needs workers. No file is ever overwritten.
         """
         from cohort_engine.pipeline.exports import export
 
+        if what == "templates":
+            from cohort_engine.export.files import check_format
+            from cohort_engine.pipeline.atlases import write_group_templates
+
+            if by is None or only:
+                raise UsageError("`templates` needs `by`, the column that names the groups, and takes no `only`.")
+            check_format(format or "vtk", ("vtk", "netcdf"))  # Before the fit, which is long.
+            templates = self.group_templates(by, client=client, workers=workers, progress=progress)
+            return write_group_templates(templates, Path(destination), format or "vtk")
+        if by is not None:
+            raise UsageError("`by` is for `templates` only.")
         if what == "corrections":
             self.corrections.export(Path(destination))
             return [Path(destination)]

@@ -27,7 +27,13 @@ from cohort_engine.cli.stats import StorePath
 if TYPE_CHECKING:
     from cohort_engine.pipeline.status import Status
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"max_content_width": 120, "help_option_names": ["-h", "--help"]},
+)
 app.add_typer(stats.app, name="stats")
 app.add_typer(corrections_app, name="corrections")
 
@@ -64,7 +70,13 @@ def demo(folder: NewFolder, workers: WorkerCount = None) -> None:
 
 
 @app.command()
-def simulate(folder: NewFolder, subjects: int = 6, visits: int = 2, seed: int = 0, workers: WorkerCount = None) -> None:
+def simulate(
+    folder: NewFolder,
+    subjects: Annotated[int, typer.Option(help="Each has two eyes, and takes 94 MB a visit.")] = 6,
+    visits: Annotated[int, typer.Option(help="They are three months apart.")] = 2,
+    seed: Annotated[int, typer.Option(help="Another seed gives other eyes.")] = 0,
+    workers: WorkerCount = None,
+) -> None:
     """Write simulated scans, their manifest and their ground truth."""
     print(cohort_engine.Cohort.simulate(folder, subjects=subjects, visits=visits, seed=seed, workers=workers))
 
@@ -72,9 +84,12 @@ def simulate(folder: NewFolder, subjects: int = 6, visits: int = 2, seed: int = 
 @app.command()
 def discover(
     folder: Annotated[Path, typer.Argument(help="A folder of exports.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A new CSV, TSV or XLSX file.")],
 ) -> None:
-    """Draft a manifest, and list what is duplicate, unsupported or incomplete."""
+    """Draft a manifest from a folder of exports.
+
+    It lists what is duplicate, unsupported or incomplete.
+    """
     print_lines(cohort_engine.Cohort.discover(folder, output).summary().splitlines())
 
 
@@ -93,7 +108,10 @@ def run(
         bool, typer.Option("--dry-run", help="Show what is left to do, and its time and space.")
     ] = False,
 ) -> None:
-    """Compute whatever the store lacks, making the store if need be."""
+    """Add a manifest's scans, and compute whatever the store lacks.
+
+    It makes the store if need be. Stop it whenever you like, and run it again to resume.
+    """
     cohort = cohort_engine.Cohort(store)
     done = cohort.run(
         manifest=manifest,
@@ -117,18 +135,26 @@ def fit(
     cluster: Cluster = "local",
     workers: WorkerCount = None,
 ) -> None:
-    """Fit and pin new shape models and a new atlas, and apply them to every scan."""
+    """Fit and pin new shape models and a new atlas.
+
+    They are then applied to every scan.
+    """
     _finish(cohort_engine.Cohort.open(store).fit(where, client=cluster, workers=workers))
 
 
 @app.command()
 def status(store: StorePath) -> None:
-    """Show progress by stage, failures by reason, and why anything would be computed."""
+    """Show progress, failures, and why anything is due."""
     print_status(cohort_engine.Cohort.open(store).status())
 
 
 @app.command()
-def query(store: StorePath, sql: str, format: Format = Format.table, at: At = None) -> None:
+def query(
+    store: StorePath,
+    sql: Annotated[str, typer.Argument(help="In DuckDB's dialect. `describe visits` lists a table's columns.")],
+    format: Format = Format.table,
+    at: At = None,
+) -> None:
     """Run one SQL SELECT over the store's tables. `show tables` lists them."""
     print_table(cohort_engine.Cohort.open(store, at).query_arrow(sql), format)
 
@@ -138,9 +164,12 @@ def clinical(
     store: StorePath,
     file: Annotated[Path, typer.Argument(help="A CSV, TSV or XLSX table.")],
     sheet: Annotated[str | None, typer.Option(help="Which sheet of a workbook.")] = None,
-    column: Annotated[list[str] | None, typer.Option(metavar="THEIRS=OURS", help="Rename a column.")] = None,
+    column: Annotated[list[str] | None, typer.Option(metavar="THEIRS=OURS", help="Rename a column. Repeat it.")] = None,
 ) -> None:
-    """Join a clinical table on whichever of subject, eye and visit it has."""
+    """Join a clinical table to the scans.
+
+    It joins on whichever of subject, eye and visit it has, and its other columns become covariates.
+    """
     if not all("=" in rename for rename in column or ()):
         raise typer.BadParameter("Write it as THEIRS=OURS.", param_hint="--column")
     renames = {theirs: ours for theirs, _, ours in (rename.rpartition("=") for rename in column or ())}
@@ -151,22 +180,34 @@ def clinical(
 def export(
     store: StorePath,
     what: Annotated[
-        str, typer.Argument(help="tables, surfaces, maps, pictures, atlas, meshes, models or corrections.")
+        str, typer.Argument(help="tables, surfaces, maps, pictures, atlas, meshes, templates, models or corrections.")
     ],
     destination: Annotated[Path, typer.Argument(help="A folder; for models or corrections, a file.")],
-    format: Annotated[str | None, typer.Option(help="Tables: csv, parquet, xlsx. Arrays: netcdf, nifti.")] = None,
-    only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Just this table or scan.")] = None,
+    format: Annotated[
+        str | None,
+        typer.Option(
+            help="The first is the default. Tables: csv, parquet, xlsx. Surfaces and maps: netcdf, nifti. "
+            "Pictures: png, pdf. The atlas: netcdf, vtk. Templates: vtk, netcdf."
+        ),
+    ] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Just this table or scan. Repeat it.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="The groups to fit templates to.")] = None,
     at: At = None,
+    cluster: Cluster = "local",
+    workers: WorkerCount = None,
 ) -> None:
     """Write results out of the store. No file is overwritten."""
-    print_lines(
-        map(str, cohort_engine.Cohort.open(store, at).export(what, destination, format=format, only=only or ()))
-    )
+    cohort = cohort_engine.Cohort.open(store, at)
+    written = cohort.export(what, destination, format=format, only=only or (), by=by, client=cluster, workers=workers)
+    print_lines(map(str, written))
 
 
 @app.command()
 def lock(store: StorePath, name: str) -> None:
-    """Pin today's tables, surfaces and models under a name, for good. `--at NAME` reads them."""
+    """Pin today's tables, surfaces and models under a name.
+
+    A lock is for good. `--at NAME` reads it.
+    """
     cohort_engine.Cohort.open(store).lock(name)
     print(f"Locked as {name}.")
 

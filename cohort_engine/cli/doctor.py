@@ -4,7 +4,7 @@ from cohort_engine.cli.output import printable
 
 
 def doctor() -> None:
-    """Print versions and, where there is a GPU, check it against the CPU."""
+    """Print versions, and check any GPU against the CPU."""
     from cohort_engine.pipeline.doctor import findings
 
     for label, finding in findings():

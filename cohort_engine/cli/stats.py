@@ -19,7 +19,7 @@ def _several(help: str, *names: str) -> Any:
     return _option(help, *names, metavar="A,B")
 
 
-StorePath = Annotated[str, typer.Argument(metavar="STORE", help="The store's folder.")]
+StorePath = Annotated[str, typer.Argument(metavar="STORE", help="The store's folder, or s3://BUCKET/FOLDER.")]
 Stored = Annotated[str, typer.Argument(metavar="NAME", help="A stored analysis.")]
 Name = Annotated[str | None, _option("Store it under this name, replacing any analysis that has it.")]
 Where = Annotated[str | None, _option("Keep the rows that meet this condition.", metavar="SQL")]
@@ -27,7 +27,7 @@ At = Annotated[str | None, _option("Use this lock's tables.", metavar="LOCK")]
 Unreviewed = Annotated[bool, _option("Count rows whose qc is `review`.", "--include-unreviewed")]
 AllowMixed = Annotated[list[str] | None, _several("Accept a mixture of these, such as `device`, unadjusted.")]
 Seed = Annotated[int, typer.Option(help="For folds, permutations and resamples.")]
-Cluster = Annotated[str | None, _option("A Dask scheduler's address. By default, this machine.")]
+Cluster = Annotated[str | None, _option("A Dask scheduler's address, or a YAML file. By default, this machine.")]
 Covariates = Annotated[list[str] | None, _several("Adjust for these: numbers as lines, text as categories.")]
 Factors = Annotated[list[str] | None, _several("Adjust for these as categories, even if they are numbers.")]
 Columns = Annotated[list[str], _several("The columns to analyse.", "--columns", "--column")]
@@ -79,7 +79,7 @@ def compare(
     allow_mixed: AllowMixed = None,
     seed: Seed = 0,
 ) -> None:
-    """Group means and t-tests: at every vertex of the atlas, by sector, or of columns."""
+    """Group means and t-tests, by vertex, sector or column."""
     _run("compare", locals())
 
 
@@ -118,7 +118,7 @@ def normative(
     allow_mixed: AllowMixed = None,
     seed: Seed = 0,
 ) -> None:
-    """z-scores against a reference group, and principal components."""
+    """z-scores against a reference, and principal components."""
     _run("normative", locals())
 
 
@@ -168,7 +168,7 @@ def severity(
     allow_mixed: AllowMixed = None,
     seed: Seed = 0,
 ) -> None:
-    """Learn a severity score from a grade, and write the `severity` table."""
+    """Learn a severity score from a grade."""
     _run("severity", locals())
 
 
@@ -188,7 +188,10 @@ def trend(
     allow_mixed: AllowMixed = None,
     seed: Seed = 0,
 ) -> None:
-    """Each visit's difference between arms, from a mixed model that adjusts for baseline."""
+    """The treatment effect at each visit.
+
+    It is the difference between arms, from a mixed model that adjusts for baseline.
+    """
     _run("trend", locals())
 
 
