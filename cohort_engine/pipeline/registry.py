@@ -15,7 +15,7 @@ from cohort_engine.schema.corrections import Correction
 from cohort_engine.schema.errors import StoreError, UsageError
 from cohort_engine.schema.inputs import PATH_FIELDS
 from cohort_engine.schema.settings import Settings
-from cohort_engine.store import Snapshot, Store
+from cohort_engine.store import Snapshot, Store, files
 
 REGISTRY_FILE = "registry.json"
 # The stage that fits each model, by the stage that applies it.
@@ -63,6 +63,8 @@ class Registry(BaseModel):
     withdrawn: list[str] = []  # Each subject's digest.
     listings: dict[str, list[dict[str, Any]]] = {}  # The series in files on S3; see `origins.list_scans`.
     number: int = Field(default=0, exclude=True)  # Of the snapshot that holds just this.
+    # A number can come to hold other content: by a withdrawal, or after `private/` is restored from a backup.
+    digest: str = Field(default="", exclude=True)
 
     def add(self, rows: Sequence[ManifestRow]) -> None:
         """Add or update scans. Rows and columns that the manifest omits stay as they are."""
@@ -166,10 +168,14 @@ def _plain(name: str) -> str:
     return "".join(name.lower().split())
 
 
+def identity_of(snapshot: Snapshot | None) -> tuple[int, str]:
+    return (snapshot.number, snapshot.files[REGISTRY_FILE]["sha256"]) if snapshot else (0, "")
+
+
 def load_registry(store: Store, known: Registry | None = None) -> Registry:
     """`known` comes back if it is still the latest."""
     snapshot = store.registry.latest()
-    return known if known and snapshot and known.number == snapshot.number else read_registry(store, snapshot)
+    return known if known and (known.number, known.digest) == identity_of(snapshot) else read_registry(store, snapshot)
 
 
 def update_registry(store: Store, change: Callable[[Registry], object]) -> Registry:
@@ -180,15 +186,16 @@ def update_registry(store: Store, change: Callable[[Registry], object]) -> Regis
             registry = read_registry(store, snapshot)
             change(registry)
             store.ensure()
-            if number := store.registry.publish({REGISTRY_FILE: registry.model_dump_json().encode()}, after=snapshot):
-                registry.number = number
+            content = registry.model_dump_json().encode()
+            if number := store.registry.publish({REGISTRY_FILE: content}, after=snapshot):
+                registry.number, registry.digest = number, files.sha256(content)
                 return registry
 
 
 def read_registry(store: Store, snapshot: Snapshot | None) -> Registry:
     if snapshot:
         registry = Registry.model_validate_json(snapshot.read(REGISTRY_FILE))
-        registry.number = snapshot.number
+        registry.number, registry.digest = identity_of(snapshot)
         return registry
     if store.tables.latest() and not store.registry.latest():
         raise StoreError(f"{store}/private is missing or unreadable, so this store can only be queried.")

@@ -14,7 +14,7 @@ from cohort_engine.pipeline.plan import Plan, PlannedScan
 from cohort_engine.pipeline.registry import Pin, Registry, Source, load_registry, update_registry
 from cohort_engine.pipeline.sources import probe_of, touched_sources
 from cohort_engine.pipeline.status import Status
-from cohort_engine.pipeline.tables import open_ledger, publish_tables, published_status, status_of
+from cohort_engine.pipeline.tables import open_ledger, publish_tables, published_status, registry_number_of, status_of
 from cohort_engine.pipeline.upkeep.verify import noted_damage
 from cohort_engine.readers.manifest import ManifestRow, read_manifest
 from cohort_engine.schema.errors import UsageError
@@ -106,7 +106,7 @@ class Request:
 def current_status(store: Store) -> Status:
     store.require()
     status = published_status(store)
-    if status is None or status.causes or status.to_fit:  # A run may have gone further since.
+    if status is None or status.causes or status.to_fit or status.n_retried:  # A run may have gone further since.
         status = status_of(
             Plan(load_registry(store), open_ledger(store, remember_setbacks=True)), store.tables.latest()
         )
@@ -115,14 +115,23 @@ def current_status(store: Store) -> Status:
 
 def lock(store: Store, name: str) -> None:
     store.require()
-    plan = publish_tables(store, open_ledger(store, remember_setbacks=True))
+    while True:
+        plan = Plan(load_registry(store), open_ledger(store, remember_setbacks=True))
+        _refuse_pending(plan)
+        publish_tables(store, plan.ledger, plan)
+        tables = store.tables.latest()
+        # Another command may have changed the store since it was checked.
+        if tables and registry_number_of(tables) == plan.registry.number:
+            return store.locks.create(name, {"tables": tables.number, "registry": plan.registry.number})
 
+
+def _refuse_pending(plan: Plan) -> None:
     def is_pending(scan: PlannedScan) -> bool:
         return plan.state(scan)[0] == "pending" or any(
             plan.ledger.is_due(scan.steps[name]) for name in plan.models if name in scan.steps
         )
 
+    if not plan.registry.number:
+        raise UsageError("The store holds nothing to lock. Run a manifest first.")
     if pending := sum(map(is_pending, plan.scans.values())):
         raise UsageError(f"{pending} scans are pending, and would be missing from the lock for good. Run first.")
-    latest = {"tables": store.tables.latest(), "registry": store.registry.latest()}
-    store.locks.create(name, {series: snapshot.number for series, snapshot in latest.items() if snapshot})

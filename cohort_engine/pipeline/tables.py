@@ -8,7 +8,7 @@ from cohort_engine.engine.ledger import Entry, Ledger
 from cohort_engine.pipeline.causes import causes_of
 from cohort_engine.pipeline.plan import ALL_STAGES, Plan
 from cohort_engine.pipeline.reading import MODEL_STATES, SETTINGS
-from cohort_engine.pipeline.registry import load_registry
+from cohort_engine.pipeline.registry import MODEL_STAGES, identity_of, load_registry
 from cohort_engine.pipeline.status import Status, summarise
 from cohort_engine.pipeline.table_rows import build_tables, results_in_parts
 from cohort_engine.schema.columns import TABLES
@@ -36,6 +36,13 @@ def _index(snapshot: Snapshot) -> Iterator[Entry]:
             yield from (Entry.of(Record.parse(text)) for text in part["record"].to_pylist())
 
 
+def has_earlier_algorithms(store: Store) -> bool:
+    """Whether new tables would be empty where the latest are not, until a run has computed those results again."""
+    snapshot, versions = store.tables.latest(), {stage.name: stage.version for stage in ALL_STAGES}
+    entries = (entry for entry in (_index(snapshot) if snapshot else ()) if entry.stage not in MODEL_STAGES.values())
+    return any(versions.get(entry.stage) not in (None, entry.algorithm_version) for entry in entries)
+
+
 def publish_tables(store: Store, ledger: Ledger, known: Plan | None = None, *, afresh: bool = False) -> Plan:
     """`known` is used if nothing has changed since it was made. `afresh` does without the last snapshot."""
     with store.writing():
@@ -48,13 +55,15 @@ def publish_tables(store: Store, ledger: Ledger, known: Plan | None = None, *, a
             status = status_of(plan, None if afresh else previous)
             contents = {name + SUFFIX: encode_table(table) for name, table in build_tables(plan)}
             contents["results" + SUFFIX] = encode_parts(results_in_parts(plan))
+            basis = [_code_digest(), registry.number, registry.digest]
             documents = {
                 SETBACKS: ledger.setbacks,
                 SETTINGS: plan.settings.model_dump(mode="json"),
                 MODEL_STATES: {"shapes": status.shape_models, "atlas": status.atlas},
-                _STATUS: {"of": [_code_digest(), registry.number], "status": vars(status) | {"n_computed": 0}},
+                _STATUS: {"of": basis, "status": vars(status) | {"n_computed": 0}},
             }
             contents |= {name: json.dumps(document).encode() for name, document in documents.items()}
+            store.ensure()
             if store.tables.publish(contents, after=previous):
                 store.prune()
                 return plan
@@ -71,10 +80,15 @@ def published_status(store: Store) -> Status | None:
     if snapshot is None or _STATUS not in snapshot.files:
         return None
     kept = json.loads(snapshot.read(_STATUS))
-    if kept["of"] != [_code_digest(), max(store.registry.numbers(), default=0)]:
+    if kept["of"] != [_code_digest(), *identity_of(store.registry.latest())]:
         return None
     stages = {name: tuple(counts) for name, counts in kept["status"]["stages"].items()}
     return Status(**kept["status"] | {"stages": stages, "changes": ()})
+
+
+def registry_number_of(snapshot: Snapshot) -> int:
+    """That of the registry from which these tables were made, if they say."""
+    return json.loads(snapshot.read(_STATUS))["of"][1] if _STATUS in snapshot.files else 0
 
 
 @cache

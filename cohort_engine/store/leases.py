@@ -57,7 +57,7 @@ def _refuse_rivals(root: Folder, own: str, alone: bool) -> None:
             rival = "`gc` or `withdraw`" if name.startswith("leases/cleaner") else "another command"
             raise UsageError(
                 f"The store is in use by {rival}. Try again when that has ended, "
-                f"or {_LAPSES_AFTER_S // 60} minutes after it was killed on another machine."
+                f"or {_LAPSES_AFTER_S // 60} minutes after it was killed elsewhere."
             )
 
 
@@ -65,16 +65,19 @@ def _has_lapsed(file: File, now: float) -> bool:
     import psutil
 
     _, machine, process, _ = file.name.split("-")
-    if now - file.modified > _LAPSES_AFTER_S:
-        return True
+    is_old = now - file.modified > _LAPSES_AFTER_S
+    if machine != _machine():
+        return is_old
     try:
-        return machine == _machine() and psutil.Process(int(process)).status() == psutil.STATUS_ZOMBIE
+        holder = psutil.Process(int(process))
+        # One that is suspended cannot renew, but will write again. A younger process only has its number.
+        return holder.status() == psutil.STATUS_ZOMBIE or (is_old and holder.create_time() > file.modified)
     except psutil.NoSuchProcess:
         return True
 
 
 def _machine() -> str:
-    """Containers on one host can share its name, but not its process numbers."""
+    """Containers on one host can share its name, but not its process numbers. Other users' processes may be hidden."""
     namespace = Path("/proc/self/ns/pid")
-    identity = socket.gethostname(), namespace.exists() and namespace.stat().st_ino
+    identity = socket.gethostname(), os.getuid(), namespace.exists() and namespace.stat().st_ino
     return hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]

@@ -45,9 +45,10 @@ class Store:
         """False only if a store could be made here. Anything else in the way is an error."""
         marker = files.read_document(self.root, _MARKER)
         if marker is None:
-            if Path(str(self)).is_file() or any(not name.startswith(".") for name in self.root.children()):
+            if not Path(str(self)).is_file() and all(name.startswith(".") for name in self.root.children()):
+                return False
+            if (marker := files.read_document(self.root, _MARKER)) is None:  # Another run may have just made it.
                 raise UsageError(f"{self} is not a store, and is not empty. Name a store or a new folder.")
-            return False
         if marker["format_version"] > FORMAT_VERSION:
             raise UsageError(
                 f"{self} has format version {marker['format_version']}, "

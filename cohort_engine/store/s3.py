@@ -1,5 +1,7 @@
 """A store in an S3 bucket. The endpoint and credentials come from each process's own `AWS_*` variables."""
 
+import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -27,6 +29,11 @@ _REQUESTS_AT_ONCE = 8
 @lru_cache(maxsize=16)
 def connect(url: str) -> S3Store:
     bucket, _, prefix = url.removeprefix("s3://").partition("/")
+    # The library would panic at either, and a panic is no Exception.
+    if not re.fullmatch(r"[A-Za-z0-9._-]+", bucket):
+        raise ValueError("A bucket's name has only letters, digits, dots and hyphens.")
+    if not re.fullmatch(r"https?://\S+", os.environ.get("AWS_ENDPOINT_URL", "https://aws")):
+        raise ValueError("AWS_ENDPOINT_URL must start with https://, or with http:// if AWS_ALLOW_HTTP is true.")
     # The default of 30 s is for the whole of a request, and a volume can take longer.
     return S3Store(bucket, prefix=prefix or None, timeout="10m")
 
@@ -101,7 +108,7 @@ class S3Folder:
     def _bucket(self) -> Iterator[S3Store]:
         try:
             yield connect(self.url)
-        except (BaseError, OSError) as error:
+        except (BaseError, OSError, ValueError) as error:
             raise StoreError(
                 f"Cannot use {self.url}: {str(error).splitlines()[0]}\nCheck the bucket's name and the AWS_* variables "
                 "for its endpoint, region and credentials. Nothing committed was lost."

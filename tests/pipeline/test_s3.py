@@ -1,8 +1,10 @@
+import os
+
 import numpy as np
 import pytest
 from PIL import Image
 
-from cohort_engine import Cohort, UsageError
+from cohort_engine import Cohort, ScanError, StoreError, UsageError
 from cohort_engine.pipeline import origins
 from cohort_engine.pipeline.devices import open_workers
 from cohort_engine.readers.scan import read_scan
@@ -70,6 +72,23 @@ def test_a_file_of_several_series_on_s3_is_fetched_once_to_list_them(bucket, tmp
     assert origins.list_scans(remote.address("a.e2e"), row, lambda: remembered) == expected
     monkeypatch.delattr(origins, "_copy")
     assert origins.list_scans(remote.address("a.e2e"), row, lambda: remembered) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("url", ["s3://no bucket/SECRET", "s3://absent/SECRET", "s3://trial/a//SECRET"])
+def test_a_wrong_url_is_a_plain_error(bucket, url):
+    with pytest.raises(StoreError, match="Check the bucket's name"):
+        Cohort.create(url)
+    with pytest.raises(ScanError) as raised:
+        origins.stamp(url, {})
+    assert "SECRET" not in str(raised.value)
+
+
+@pytest.mark.slow
+def test_an_endpoint_needs_its_scheme(bucket, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", os.environ["AWS_ENDPOINT_URL"].removeprefix("http://"))
+    with pytest.raises(StoreError, match="must start with https://"):
+        Cohort.open(f"{bucket}/no-scheme")
 
 
 @pytest.mark.parametrize("place", ["gs://bucket/store", "https://example.org/store", "s3://"])

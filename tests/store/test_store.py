@@ -165,6 +165,23 @@ def test_cleaning_excludes_writing_but_a_dead_writer_excludes_nothing(store, pla
     assert enter(store.cleaning)
 
 
+def test_a_suspended_writer_keeps_its_lease(tmp_path, monkeypatch):
+    (store := Store(tmp_path)).ensure()
+    monkeypatch.setattr(leases, "_LAPSES_AFTER_S", -1)
+    with store.writing(), pytest.raises(UsageError, match="in use"), store.cleaning():
+        pass
+
+
+def test_two_runs_may_make_one_store(tmp_path, monkeypatch):
+    def children(self, name=""):
+        monkeypatch.undo()
+        Store(tmp_path).ensure()
+        return self.children(name)
+
+    monkeypatch.setattr(type(Store(tmp_path).root), "children", children)
+    assert Store(tmp_path).exists()
+
+
 def test_pruning_empties_only_old_snapshots_that_no_lock_pins(store):
     for content in (b"1", b"2", b"3", b"4", b"5"):
         store.tables.publish({"a": content}, after=store.tables.latest())

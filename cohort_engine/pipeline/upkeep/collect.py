@@ -4,14 +4,16 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from cohort_engine.pipeline.analyses import analysis_folders
 from cohort_engine.pipeline.plan import Plan
+from cohort_engine.pipeline.registry import load_registry
 from cohort_engine.pipeline.report.destinations import InStore
-from cohort_engine.pipeline.tables import open_ledger, publish_tables
+from cohort_engine.pipeline.tables import open_ledger
 from cohort_engine.pipeline.upkeep.verify import note_damage, noted_damage
-from cohort_engine.store import Series, Snapshot, Store
-from cohort_engine.store.parquet import read_table
+from cohort_engine.store import Record, Series, Snapshot, Store
+from cohort_engine.store.parquet import read_parts, read_table
 from cohort_engine.store.results import record_name
 
 _CHECKPOINTS_LAST_S = 7 * 86_400
@@ -24,10 +26,12 @@ class Collected:
 
 
 def collect(store: Store, *, dry_run: bool = False) -> Collected:
-    """The caller has the store alone."""
-    plan = publish_tables(store, open_ledger(store, remember_setbacks=True))
+    """The caller has the store alone. No tables are made: the disk may be full, or they may be an earlier release's."""
+    plan = Plan(load_registry(store), open_ledger(store, remember_setbacks=True))
     tables = standing_snapshots(store, store.tables, "tables")
     needed = {key for snapshot in tables for key in read_table(snapshot, "results", ["key"])["key"].to_pylist()}
+    needed |= {step.key for scan in plan.scans.values() for step in scan.steps.values()}
+    needed |= {step.key for step in plan.model_steps}
     needed |= _only_copies(plan, needed) | InStore(store.root).linked
     results = store.results
     records = [record_name(stage, key) for stage in results.stages() for key in results.keys(stage) - needed]
@@ -39,7 +43,7 @@ def collect(store: Store, *, dry_run: bool = False) -> Collected:
         *_spare_in(store.registry, standing_snapshots(store, store.registry, "registry")),
         *_spare_in(analyses, filter(None, [analyses.latest()])),
         *_spare_analyses(store),
-        *_spare_attempts(store, needed),
+        *_spare_attempts(store, needed, tables),
         *_spare_checkpoints(store),
         *(name for area in ("records", "locks") for name in store.root.names(area) if "/.draft-" in name),
     ]
@@ -81,7 +85,8 @@ def _spare_analyses(store: Store) -> set[str]:
     return {"/".join(name.split("/")[:3]) for name in folders} - {kept.folder for kept in analysis_folders(store)}
 
 
-def _spare_attempts(store: Store, needed: set[str]) -> Iterator[str]:
+def _spare_attempts(store: Store, needed: set[str], tables: list[Snapshot]) -> Iterator[str]:
+    rivals: dict[str, set[str]] = {}
     for stage in store.root.children("results"):
         attempts = defaultdict(list)
         for prefix in store.root.children(f"results/{stage}"):
@@ -91,7 +96,13 @@ def _spare_attempts(store: Store, needed: set[str]) -> Iterator[str]:
             if key not in needed:
                 yield from folders
             elif len(folders) > 1 and (record := store.results.find(stage, key)):
-                yield from (folder for folder in folders if folder != record.folder)
+                rivals[key] = {folder for folder in folders if folder != record.folder}
+    # A result that was computed again has a new folder, and a lock still names the old.
+    for part in (part for snapshot in tables if rivals for part in read_parts(snapshot, "results")):
+        for key, text in zip(part["key"].to_pylist(), part["record"], strict=True):
+            if key in rivals:
+                rivals[key] -= {Record.parse(text.as_py()).folder}
+    yield from chain.from_iterable(rivals.values())
 
 
 def _spare_checkpoints(store: Store) -> Iterator[str]:

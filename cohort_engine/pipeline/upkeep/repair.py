@@ -1,5 +1,6 @@
 """Rebuilds what `verify` found damaged. Each record holds its own recipe, so this needs no plan."""
 
+from contextlib import suppress
 from functools import partial
 
 from cohort_engine.engine.driver import Driver
@@ -11,7 +12,7 @@ from cohort_engine.pipeline.registry import Registry, load_registry
 from cohort_engine.pipeline.stages import ingest, template
 from cohort_engine.pipeline.tables import open_ledger, publish_tables
 from cohort_engine.pipeline.upkeep.verify import Damage, held_results, note_damage, noted_damage, spoilt_files
-from cohort_engine.schema.errors import DamagedResultError
+from cohort_engine.schema.errors import DamagedResultError, StoreError
 from cohort_engine.store import Record, Store
 from cohort_engine.store.results import record_name
 
@@ -20,7 +21,10 @@ def repair(store: Store, driver: Driver) -> int:
     """Returns how many files could not be rebuilt. They stay noted, and stay an error to read."""
     if not (noted := noted_damage(store)):
         return 0
-    results, registry = store.results, load_registry(store)
+    try:
+        results, registry = store.results, load_registry(store)
+    except DamagedResultError as error:
+        raise StoreError(f"The store's {error.name} cannot be rebuilt. Restore it from a backup.") from None
     held, keys = held_results(store), {damage.key for damage in noted}
     stage_of = {one.key: one.stage for one in held}
     records = {}
@@ -40,8 +44,9 @@ def repair(store: Store, driver: Driver) -> int:
         if stage is template.STAGE:
             for step in due:
                 training = [found for one in step.inputs.values() if (found := results.find(one.stage_name, one.key))]
-                fitted = template.fit(step, results, training, driver)
-                results.restore(records[step.key], fitted.dataset, fitted.files)
+                if len(training) == len(step.inputs) and not any(spoilt_files(results, one) for one in training):
+                    fitted = template.fit(step, results, training, driver)
+                    results.restore(records[step.key], fitted.dataset, fitted.files)
         else:
             list(driver.map(partial(rebuild, results), due, title=f"rebuild {stage.name}"))
 
@@ -51,6 +56,7 @@ def repair(store: Store, driver: Driver) -> int:
         ledger = Ledger(results, ())
     ledger.assume(found for record in records.values() if (found := results.find(record.stage, record.key)))
     publish_tables(store, ledger, afresh=True)
+    _mend_locked_tables(store)
     note_damage(store, remaining := _remaining(store, noted))
     return len(remaining)
 
@@ -67,6 +73,17 @@ def _mend_record(store: Store, stage: str, key: str, indexed: Record | None) -> 
     else:
         store.root.delete(record_name(stage, key))
     return indexed
+
+
+def _mend_locked_tables(store: Store) -> None:
+    """From the new tables, wherever they hold the same bytes."""
+    latest = store.tables.latest()
+    for lock in store.locks.names():
+        with suppress(DamagedResultError):
+            locked = store.tables.at(store.locks.snapshots(lock)["tables"])
+            for path in spoilt_files(store.results, locked):
+                if latest and latest.files.get(name := path.rpartition("/")[2]) == locked.files[name]:
+                    store.root.replace(path, latest.read(name), durably=True)
 
 
 def _ingest_step(registry: Registry, record: Record) -> Step | None:

@@ -1,15 +1,15 @@
 """Reads every committed byte, and notes what is damaged for the next run to rebuild."""
 
-import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from cohort_engine.engine.driver import Driver, Lost
 from cohort_engine.pipeline.analyses import analysis_folders
-from cohort_engine.schema.errors import CohortError, DamagedResultError
+from cohort_engine.pipeline.tables import registry_number_of
+from cohort_engine.schema.errors import CohortError, DamagedResultError, StoreError
 from cohort_engine.store import Record, Results, Series, Snapshot, Store, files
 from cohort_engine.store.parquet import read_table
 from cohort_engine.store.results import record_name
@@ -53,17 +53,18 @@ def verify(store: Store, driver: Driver) -> Verification:
         damaged += (Damage(name, one.stage, one.key, one.scan_id) for name in checked[0])
         n_bytes += checked[1]
     damaged = sorted({damage.name: damage for damage in damaged}.values())
-    note_damage(store, damaged)
+    with suppress(StoreError):  # A backup may be read-only, and the finding matters more than the note.
+        note_damage(store, damaged)
     return Verification(len(held), n_bytes, damaged)
 
 
 def noted_damage(store: Store) -> list[Damage]:
-    return [Damage(*damage) for damage in json.loads(store.root.read(_NOTE) or "[]")]
+    return [Damage(*damage) for damage in (files.read_document(store.root, _NOTE) or {}).get("damaged", ())]
 
 
 def note_damage(store: Store, damaged: list[Damage]) -> None:
     if damaged:
-        store.root.replace(_NOTE, json.dumps([damage[:3] for damage in damaged]).encode(), durably=True)
+        store.root.replace(_NOTE, files.sealed({"damaged": [damage[:3] for damage in damaged]}), durably=True)
     elif store.root.size(_NOTE):
         store.root.delete(_NOTE)
 
@@ -89,6 +90,11 @@ def spoilt_files(results: Results, owner: Record | Snapshot) -> list[str]:
 
 def _other_snapshots(store: Store, report: Callable[[Damage], object]) -> Iterator[Snapshot]:
     yield from _standing(store, store.registry, "registry", report)
+    # Without its latest registry, a store would go back to the one before, and lose that change unnoticed.
+    with suppress(DamagedResultError):
+        tables = store.tables.latest()
+        if tables and (number := registry_number_of(tables)) > max(store.registry.numbers(), default=0):
+            report(Damage(store.registry.name_of(number)))
     with _reporting(report):
         yield from analysis_folders(store)
 

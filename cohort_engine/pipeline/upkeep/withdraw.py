@@ -1,5 +1,6 @@
 """Removes a subject from everything in a store, locks included. If it is interrupted, repeating it finishes the job."""
 
+import re
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -7,6 +8,7 @@ import pyarrow.compute as pc
 
 from cohort_engine.engine.ledger import Entry
 from cohort_engine.pipeline.analyses import forget_subject
+from cohort_engine.pipeline.plan import Plan, PlannedScan
 from cohort_engine.pipeline.reading import MODEL_STATES, SETTINGS
 from cohort_engine.pipeline.registry import (
     MODEL_STAGES,
@@ -17,7 +19,7 @@ from cohort_engine.pipeline.registry import (
     subject_digest,
     update_registry,
 )
-from cohort_engine.pipeline.tables import SETBACKS, open_ledger, publish_tables
+from cohort_engine.pipeline.tables import SETBACKS, has_earlier_algorithms, open_ledger, publish_tables
 from cohort_engine.pipeline.upkeep.collect import collect, standing_snapshots
 from cohort_engine.schema.errors import UsageError, suggest
 from cohort_engine.store import Record, Snapshot, Store
@@ -33,6 +35,7 @@ class Withdrawal:
     models: list[str]  # Those that the subject helped to fit, and that the tables or a lock still use.
     analyses: list[str]  # Those that read the subject, and were deleted with their models.
     locks: list[str]  # Those that held the subject.
+    copies: list[str]  # Scans of other subjects that keep their images: by the same pixels, or unread in their file.
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class _Traces:
 
 def withdraw(store: Store, subject: str) -> Withdrawal:
     """The caller has the store alone."""
+    if not (subject := str(subject).strip()):  # It would match the clinical rows that are for every subject.
+        raise UsageError("Name the subject to withdraw.")
     registry, digest = load_registry(store), subject_digest(subject)
     traces = _Traces(digest, frozenset(registry.scans_of(digest)))
     locked = {
@@ -65,15 +70,29 @@ def withdraw(store: Store, subject: str) -> Withdrawal:
     analyses = forget_subject(store, traces.is_subject, traces.scan_ids)
     for derived in ("report", "checkpoints"):
         store.root.delete(derived)
-    publish_tables(store, open_ledger(store, remember_setbacks=True))
+    plan = Plan(registry, open_ledger(store, remember_setbacks=True))
+    # An earlier release's tables are only scrubbed, so that the other subjects keep their numbers.
+    if may_publish := not has_earlier_algorithms(store):
+        publish_tables(store, plan.ledger, plan)
     models = set()
     for snapshot in standing_snapshots(store, store.tables, "tables"):
         models |= _scrub_tables(store, snapshot, traces)
     for number in store.locks.pinned("registry"):
         _scrub_registry(store, store.registry.at(number), traces)
     update_registry(store, lambda latest: latest.withdraw(digest, traces.scan_ids))
+    if may_publish:
+        publish_tables(store, open_ledger(store, remember_setbacks=True))
     collect(store)
-    return Withdrawal(len(traces.scan_ids), sorted(models), analyses, locks)
+    return Withdrawal(len(traces.scan_ids), sorted(models), analyses, locks, _copies(plan, traces))
+
+
+def _copies(plan: Plan, traces: _Traces) -> list[str]:
+    def content(scan: PlannedScan) -> str | None:
+        return scan.pixel_digest or scan.entry.last_digest
+
+    own = [plan.scans[scan_id] for scan_id in traces.scan_ids]
+    theirs = {digest for scan in own for digest in (scan.pixel_digest, scan.entry.last_digest) if digest}
+    return sorted({scan_id for scan_id, scan in plan.scans.items() if content(scan) in theirs} - traces.scan_ids)
 
 
 def _scrub_registry(store: Store, snapshot: Snapshot, traces: _Traces) -> None:
@@ -89,7 +108,8 @@ def _scrub_tables(store: Store, snapshot: Snapshot, traces: _Traces) -> set[str]
     gone = traces.scan_ids | {scan_id for scan_id, subject in labels if traces.is_subject(subject)}
     for name, table in tables.items():
         if "scan_id" in table.column_names:
-            tables[name] = _without(table, gone, traces)
+            tables[name] = _without(table, gone)
+    tables["history"] = _without_name(tables["history"], traces)
 
     models, texts = set(), tables["results"]["record"].to_pylist()
     for row, stage in enumerate(tables["results"]["stage"].to_pylist()):
@@ -106,21 +126,26 @@ def _scrub_tables(store: Store, snapshot: Snapshot, traces: _Traces) -> set[str]
     return models
 
 
-def _without(table: pa.Table, gone: frozenset[str], traces: _Traces) -> pa.Table:
+def _without(table: pa.Table, gone: frozenset[str]) -> pa.Table:
     """Less their rows, and less what others' rows say of them."""
     table = table.filter(pc.invert(pc.is_in(table["scan_id"], pa.array(gone, pa.string()))))
-    mentions = {text.format(scan_id) for scan_id in gone for text in ("a duplicate of {}", "same pixels as {},")}
-
-    def is_theirs(column: str, cell: object) -> bool:
-        if column in ("reason", "flags"):
-            return isinstance(cell, str) and any(mention in cell for mention in mentions)
-        return traces.is_subject(cell) if column in ("old", "new") else cell in gone
-
-    for column in (*_LINKS, "reason", "flags", "old", "new"):
+    anyone = "|".join(map(re.escape, gone)) or "(?!)"
+    mentions = dict.fromkeys(_LINKS, f"^({anyone})$")
+    mentions |= {"reason": f"(?<=^a duplicate of )({anyone})$", "flags": f"(?<=same pixels as )({anyone})(?=, so )"}
+    for column, pattern in mentions.items():
         if column in table.column_names and table[column].type == pa.string():
-            cells = [WITHDRAWN if is_theirs(column, cell) else cell for cell in table[column].to_pylist()]
+            cells = [cell and re.sub(pattern, WITHDRAWN, cell) for cell in table[column].to_pylist()]
             table = _with_column(table, column, cells)
     return table
+
+
+def _without_name(history: pa.Table, traces: _Traces) -> pa.Table:
+    """Scans that were once filed under the subject say so."""
+    for side in ("old", "new"):
+        changes = zip(history["field"].to_pylist(), history[side].to_pylist(), strict=True)
+        cells = [WITHDRAWN if field == "subject" and traces.is_subject(cell) else cell for field, cell in changes]
+        history = _with_column(history, side, cells)
+    return history
 
 
 def _with_column(table: pa.Table, name: str, cells: list) -> pa.Table:
