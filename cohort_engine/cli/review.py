@@ -19,7 +19,7 @@ def review(
     reviewer: Reviewer = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="By default, any free port.")] = 0,
 ) -> None:
-    """Serve a page on this computer to accept, reject and correct scans, worst first."""
+    """Accept, reject and correct scans in a browser, worst first."""
     from cohort_engine.review import serve
 
     serve(cohort_engine.Cohort.open(store), reviewer=reviewer, port=port)

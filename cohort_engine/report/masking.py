@@ -26,7 +26,8 @@ class Mask:
         self._phrases = self._names | _phrases(value for value in values if len(value) >= _SHORTEST_TELLING_VALUE)
 
     def hides(self, column: str) -> bool:
-        return bool(_phrases([column]) & self._names)
+        """`arm` hides `treatment_arm` too."""
+        return _holds(column, self._names)
 
     def is_mentioned(self, text: str) -> bool:
         """Whether it holds a masked column's name, or one of its values, as whole words."""

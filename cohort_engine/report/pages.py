@@ -32,13 +32,6 @@ def page_stem(scan_id: str) -> str:
     return f"{safe_file_name(scan_id)[:60].replace('.', '_')}-{hashlib.sha256(scan_id.encode()).hexdigest()[:10]}"
 
 
-@cache
-def design_digest() -> str:
-    """Changes with the code and the templates, so that an upgrade writes the pages again."""
-    sources = sorted([*_HERE.glob("*.py"), *_HERE.glob("templates/*")])
-    return hashlib.sha256(b"".join([__version__.encode(), *(path.read_bytes() for path in sources)])).hexdigest()
-
-
 def _number(value: float | None, decimals: int = 0, sign: str = "") -> str:
     return "–" if value is None else f"{value:{sign}z,.{decimals}f}".replace("-", "−")
 

@@ -9,6 +9,7 @@ import pytest
 
 from cohort_engine import Cohort
 from cohort_engine.engine.cluster import Workers
+from cohort_engine.pipeline.analyses import storage
 from cohort_engine.pipeline.report import figures
 from cohort_engine.pipeline.report.records import Records
 from cohort_engine.pipeline.report.trial import Trial
@@ -187,6 +188,13 @@ def test_python_draws_the_same_figures_under_the_same_mask(reported):
         label.get_text() for label in plot.distributions("prnfl_um", unmask=True).axes[0].get_xticklabels()
     ]
     assert np.allclose(plot.tsnit("c0").axes[0].lines[0].get_ydata(), cohort.scan("c0").rnfl_tsnit_um, equal_nan=True)
+
+
+def test_whatever_a_trend_took_as_its_arm_is_masked(cohort):
+    about = cohort.stats.correlate("prnfl_um", "age", include_unreviewed=True, where="is_baseline").about
+    storage.save(cohort._reader, "main", about | {"kind": "trend", "settings": {"arm": "group"}}, {}, {})
+    trial = Trial(cohort._reader)
+    assert "main" not in trial.analyses and trial.groupings == [None] and "group" in trial.masked_columns
 
 
 def test_a_mean_map_is_the_mean_of_the_eyes_that_count(reported, monkeypatch):

@@ -30,6 +30,10 @@ def test_a_masked_name_matches_however_the_setting_spells_it(spelling):
     assert Mask([spelling], SCANS).columns == ["Study Arm"]
 
 
+def test_a_name_hides_the_columns_that_hold_it_as_a_word():
+    assert list(map(Mask(["arm"], SCANS).hides, ["treatment_arm", "pharmacy"])) == [True, False]
+
+
 @pytest.mark.parametrize(
     "text",
     ["Study Arm is 'A' in one table and 'B' in another.", "probably on PLACEBO", "High-dose eye", "by_studyArm2"],

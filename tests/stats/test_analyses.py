@@ -230,12 +230,13 @@ def test_only_a_change_to_its_inputs_makes_an_analysis_stale(folder):
     assert result.stale
 
 
-def test_forgetting_a_subject_deletes_the_analyses_that_read_it(folder):
+def test_forgetting_a_subject_deletes_the_analyses_that_read_or_name_it(folder):
     stats = write_store(folder, trial())
     for _ in range(2):
         stats.compare("arm", "age", name="all")
-    stats.compare("arm", "age", name="rest", where="subject != 'S000'")
-    assert forget_subject(Store(folder), "S000".__eq__, ()) == ["all"]
+    stats.compare("arm", "age", name="rest", where="subject >= 'S001'")
+    stats.compare("arm", "age", name="named", where="subject != 'S000'")
+    assert forget_subject(Store(folder), "S000".__eq__, ()) == ["all", "named"]
     assert [folder / one.folder for one in analysis_folders(Store(folder))] == list(folder.glob("analyses/results/*"))
     assert stats.list()["analysis"].to_pylist() == ["rest"]
 

@@ -1,6 +1,7 @@
 """Stored analyses. Each is a folder that never changes, and a series of indexes says which ones stand."""
 
 import json
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -151,12 +152,14 @@ def analysis_folders(store: Store) -> list[Snapshot]:
 
 
 def forget_subject(store: Store, is_subject: Callable[[str], bool], scan_ids: Collection[str]) -> list[str]:
-    """Delete every analysis that read the subject, at any lock, with its model and figures. Returns their names."""
+    """Delete every analysis that read or names the subject, at any lock, with its files. Returns their names."""
     forgotten: list[str] = []
 
     def has_read(folder: Snapshot) -> bool:
         rows = parquet.read_table(folder, "analysis_rows").to_pylist()
-        return any(is_subject(row["subject"]) or row["scan_id"] in scan_ids for row in rows)
+        quoted = re.findall(r"'((?:[^']|'')*)'", json.loads(folder.read(ABOUT))["sql"])
+        named = [{"subject": text, "scan_id": text} for text in (one.replace("''", "'") for one in quoted)]
+        return any(is_subject(row["subject"]) or row["scan_id"] in scan_ids for row in [*rows, *named])
 
     def remove(index: Index) -> None:
         forgotten.clear()

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from cohort_engine.pipeline.analyses import storage
 from cohort_engine.pipeline.analyses.options import MOST_GROUPS, Options
 from cohort_engine.pipeline.devices import open_workers
+from cohort_engine.schema.columns import VISIT_MEASURES
 from cohort_engine.schema.errors import UsageError, suggest
 from cohort_engine.schema.layers import REVIEWED
 from cohort_engine.schema.version import __version__
@@ -161,9 +162,11 @@ class Study:
         codes = pd.Index(groups).get_indexer(pd.Index(self.rows[" group"]))
         for code, name in enumerate(groups):
             if (count := len(np.unique(self.subjects[codes == code]))) < least_subjects:
+                n_waiting = (self.all[" excluded"][self.all[" group"] == name] == "unreviewed").sum()
+                waiting = f"{n_waiting} of its rows await review: run `review`, or give --include-unreviewed."
                 raise UsageError(
                     f"{self._group} = {name!r} has {count} usable subjects, and needs at least {least_subjects}. "
-                    "Widen the filter, or leave it out with --groups."
+                    + (waiting if n_waiting else "Widen the filter, or leave it out with --groups.")
                 )
         return codes
 
@@ -266,13 +269,14 @@ class Study:
             if name in known:
                 continue
             if name != "pss" and not name.endswith(".pss"):
-                raise UsageError(f"There is no column {name!r} in `{source}`. {suggest(name, known)}")
+                offered = known if name in self.measures else [one for one in known if one not in VISIT_MEASURES]
+                raise UsageError(f"There is no column {name!r} in `{source}`. {suggest(name, offered)}")
             self._scores_from.append(
                 storage.find(self.reader, name.removesuffix(".pss") if "." in name else "severity").name
             )
             joins.append(f"pss as {_quoted(name)} from severity where analysis = {_literal(self._scores_from[-1])}")
         if on_atlas:
-            has_arrays = """not contains(record, '"folder": null')"""
+            has_arrays = "json_extract_string(record, '$.folder') is not null"
             joins.append(f"""key as " key" from results where stage = 'atlas' and {has_arrays}""")
         joined = " ".join(f"left join (select scan_id, {join}) using (scan_id)" for join in joins)
         names = dict.fromkeys(

@@ -56,7 +56,7 @@ def run(study: Study, options: Trend) -> None:
             if len(np.unique(subject_of[(visits == visit) & (arm_of == arm)])) < 2:
                 raise UsageError(
                     f"At the visit {names[visit]!r}, fewer than 2 subjects of {arms[arm]!r} have {measure}. "
-                    "Leave that visit out with --where."
+                    "Leave that visit out with --where, or give each subject's visit the same name in the manifest."
                 )
         eyes = (rows["eye"] == "OS").to_numpy(int)[used]
         fit = fit_trend(

@@ -8,6 +8,7 @@ from cohort_engine.engine.driver import Driver
 from cohort_engine.pipeline.analyses import storage
 from cohort_engine.pipeline.reading import Reader
 from cohort_engine.pipeline.report.destinations import FIRST_PAGE, InStore, require_empty, write_folder
+from cohort_engine.report.design import design_digest
 from cohort_engine.schema.errors import UsageError
 from cohort_engine.schema.places import absolute
 from cohort_engine.store.files import sha256
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
 
 def write_report(reader: Reader, driver: Driver, output: Path | None = None, *, unmask: bool = False) -> str:
     """Returns the address of the first page. Without `output`, it brings the store's own report up to date."""
-    from cohort_engine.report.pages import design_digest
-
     if output is not None:
         folder = _checked_folder(reader, output)
         write_folder(folder, _site(reader, driver, unmask=unmask, is_in_store=False)[0].gather())

@@ -16,6 +16,7 @@ from cohort_engine.pipeline.report.trial import Trial, rows_of
 from cohort_engine.pipeline.stages import report
 from cohort_engine.report import accounting, pages
 from cohort_engine.report.analysis_views import analysis_view
+from cohort_engine.report.design import design_digest
 from cohort_engine.report.measures import HEADLINES
 from cohort_engine.report.methods import WhatRan, methods_paragraph
 from cohort_engine.report.style import encode
@@ -48,7 +49,7 @@ class Site:
         return self.files
 
     def _add(self, name: str, basis: Any, make: Callable[[], bytes]) -> str:
-        self.files[name] = File(sha256(json.dumps([pages.design_digest(), basis]).encode())[:24], make)
+        self.files[name] = File(sha256(json.dumps([design_digest(), basis]).encode())[:24], make)
         return name
 
     def _add_page(self, name: str, template: str, **context: Any) -> None:

@@ -40,11 +40,17 @@ class Trial:
 
     def __init__(self, reader: Reader, *, unmask: bool = False) -> None:
         self.reader, self.unmask = reader, unmask
-        # A column that has been masked since a lock is masked at that lock too.
-        self.masked_names = sorted(
-            {*reader.settings.masked, *(Reader(reader.store).settings.masked if reader.at else ())}
-        )
         self._tables: dict[str, pa.Table] = {}
+
+    @cached_property
+    def masked_names(self) -> list[str]:
+        """A column that has been masked since a lock is masked at that lock too. A trend's arm is an `arm`."""
+        readers = [self.reader, *[Reader(self.reader.store)] * bool(self.reader.at)]
+        names = {name for reader in readers for name in reader.settings.masked}
+        if Mask(names, pd.DataFrame()).hides("arm"):
+            analyses = (one for reader in readers for one in storage.stored(reader).values())
+            names |= {one.settings["arm"] for one in analyses if "arm" in one.settings}
+        return sorted(names)
 
     @cached_property
     def _every_column(self) -> pd.DataFrame:
