@@ -305,23 +305,18 @@ class Cohort:
         The `models` and the `corrections` each go into one file. `only` names the tables or scans to write.
         `templates` writes `group_templates(by)`, which alone needs workers. No file is ever overwritten.
         """
-        from cohort_engine.pipeline.exports import export
+        from cohort_engine.pipeline.atlases import write_group_templates
+        from cohort_engine.pipeline.exports import chosen_format, export
 
-        if what == "templates":
-            from cohort_engine.export.files import check_format
-            from cohort_engine.pipeline.atlases import write_group_templates
-
-            if by is None or only:
-                raise UsageError("`templates` needs `by`, the column that names the groups, and takes no `only`.")
-            check_format(format or "vtk", ("vtk", "netcdf"))  # Before the fit, which is long.
-            templates = self.group_templates(by, client=client, workers=workers, progress=progress)
-            return write_group_templates(templates, Path(destination), format or "vtk")
+        reader, destination, only = self._reader, Path(destination), [only] if isinstance(only, str) else only
+        format = chosen_format(reader, what, destination, format, only, by)
         if by is not None:
-            raise UsageError("`by` is for `templates` only.")
+            templates = self.group_templates(by, client=client, workers=workers, progress=progress)
+            return write_group_templates(templates, destination, format)
         if what == "corrections":
-            self.corrections.export(Path(destination))
-            return [Path(destination)]
-        return export(self._reader, what, Path(destination), format, [only] if isinstance(only, str) else only)
+            self.corrections.export(destination)
+            return [destination]
+        return export(reader, what, destination, format, only)
 
     def lock(self, name: str) -> None:
         """Pin today's tables, surfaces and models under a name, for good. `Cohort.open(path, at=name)` reads them."""

@@ -128,7 +128,7 @@ def print_status(status: "Status") -> None:
         f"Atlas:  {status.atlas}",
     ]
     if status.corrections:
-        lines.append(f"Review: {counts(status.corrections)} corrections")
+        lines.append(f"Review: corrections: {counts(status.corrections)}")
     lines += _by_reason("Due:", status.causes)
     if (work := status.estimate) and work.n_results:
         lines.append(

@@ -22,20 +22,35 @@ _DEFAULT_FORMATS = {
     "meshes": "vtk",
     "models": "npz",
     "pictures": "png",
+    "templates": "vtk",
+    "corrections": "json",
 }
-_WHOLE_FORMATS = {"atlas": ("netcdf", "vtk"), "models": ("npz",)}
+_WHOLE_FORMATS = {
+    "atlas": ("netcdf", "vtk"),
+    "templates": ("vtk", "netcdf"),
+    "models": ("npz",),
+    "corrections": ("json",),
+}
 _OVERLAY_STAGES = ("ingest", "segment", "bmo")
 _STAGE_OF = {"surfaces": "segment", "maps": "measure", "meshes": "atlas", "pictures": "ingest"}
 
 
-def export(reader: Reader, what: str, destination: Path, format: str | None, only: Sequence[str]) -> list[Path]:
+def chosen_format(
+    reader: Reader, what: str, destination: Path, format: str | None, only: Sequence[str], by: str | None
+) -> str:
+    """Refuses a wrong request before any work is done."""
     if what not in _DEFAULT_FORMATS:
-        raise UsageError(f"Cannot export {what!r}. {suggest(what, [*_DEFAULT_FORMATS, 'templates', 'corrections'])}")
+        raise UsageError(f"Cannot export {what!r}. {suggest(what, _DEFAULT_FORMATS)}")
     if destination.resolve().is_relative_to(str(reader.store)):
         raise UsageError("An export cannot go inside the store. Name another folder.")
     if what in _WHOLE_FORMATS and (only or format not in (None, *_WHOLE_FORMATS[what])):
         raise UsageError(f"`{what}` is exported whole, as {' or '.join(_WHOLE_FORMATS[what])}.")
-    format = format or _DEFAULT_FORMATS[what]
+    if (what == "templates") != (by is not None):
+        raise UsageError("`templates`, and nothing else, takes --by COLUMN, which names the groups.")
+    return format or _DEFAULT_FORMATS[what]
+
+
+def export(reader: Reader, what: str, destination: Path, format: str, only: Sequence[str]) -> list[Path]:
     if what == "models":
         return [write_models(reader, destination)]
     if what == "atlas" and format == "vtk":

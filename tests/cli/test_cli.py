@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 import pytest
 
-from cohort_engine import Cohort
+from cohort_engine import Cohort, UsageError
 from tests.helpers import assert_same_tables, cli, command, small_rows, write_manifest
 
 
@@ -51,6 +51,21 @@ def test_a_wrong_call_changes_nothing(broken_trial, tmp_path):
         assert result.returncode == 2
         assert result.stderr.startswith("Error: ")
         assert not (tmp_path / "store").exists()
+
+
+@pytest.mark.parametrize(
+    ("what", "options", "message"),
+    [
+        ("templates", {}, "--by"),
+        ("tables", {"by": "eye"}, "--by"),
+        ("templates", {"by": "eye", "format": "csv"}, "vtk or netcdf"),
+        ("template", {}, "templates"),
+    ],
+)
+def test_a_wrong_export_is_refused_before_any_fit(broken_trial, tmp_path, what, options, message):
+    with pytest.raises(UsageError, match=message):
+        Cohort.open(broken_trial[1]).export(what, tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
 
 
 def is_alive(process):

@@ -79,3 +79,13 @@ def test_two_header_rows(tmp_path, header):
 def test_unusable_tables(tmp_path, text, options, message):
     with pytest.raises(UsageError, match=message):
         read(tmp_path, text, **options)
+
+
+def test_units_in_brackets_give_names_that_sql_can_use(tmp_path):
+    assert read(tmp_path, "subject,Weight (kg),IOP [mmHg]\n1,70,14\n").columns == ["weight_kg", "iop_mmhg"]
+
+
+def test_a_missing_subject_is_the_only_complaint(tmp_path):
+    with pytest.raises(UsageError, match="--column patient_no=subject") as refusal:
+        read(tmp_path, "Patient No,visit,iop\n1,baseline,14\n2,baseline,15\n")
+    assert "Rows" not in str(refusal.value)
