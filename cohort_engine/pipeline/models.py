@@ -103,10 +103,10 @@ def describe_model(plan: Plan, name: str) -> str:
     cubes = plan.usable_cubes()
     current = {scan.scan_id: kind.training_step(plan, scan).key for scan in cubes if scan.scan_id in trained_on}
     n_eyes = min(len({scan.labels[:2] for scan in cubes}), kind.most_eyes(plan.settings))
-    other_method = (
-        model.provenance["parameters"] != kind.step({}, plan.settings).parameters
-        or model.provenance["algorithm_version"] != kind.stage.version
-    )
+    made_with, wanted = model.provenance["parameters"], dict(kind.step({}, plan.settings).parameters)
+    if origin == "imported" and "atlas" in wanted:  # It brings its own, by which scans are matched.
+        wanted["atlas"] = made_with.get("atlas")
+    other_method = made_with != wanted or model.provenance["algorithm_version"] != kind.stage.version
     states = {
         origin: origin != "fitted",
         "not converged": not model.values.get("converged", True),
@@ -115,5 +115,5 @@ def describe_model(plan: Plan, name: str) -> str:
         f"outgrown: there are now {n_eyes} eyes": origin == "provisional" and n_eyes >= 2 * len(trained_on),
     }
     notes = [state for state, holds in states.items() if holds]
-    advice = f" ({'; '.join(notes)}). `fit` replaces it" if notes else ""
-    return f"{model.short_key}, fitted on {len(trained_on)} eyes{advice}"
+    advice = ". `fit` replaces it" if set(notes) - {"imported"} else ""
+    return f"{model.short_key}, fitted on {len(trained_on)} eyes" + (f" ({'; '.join(notes)}){advice}" if notes else "")
