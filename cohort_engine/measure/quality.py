@@ -39,7 +39,7 @@ _SURFACE_LIMITS = (
     Limit("qc_rnfl_contrast", 0.06, -inf, "the RNFL's lower edge is faint (contrast {:.2f})"),
     Limit("qc_ilm_unsupported_fraction", 0.05, 0.5, "{:.0%} of the ILM has no edge in the image"),
     Limit("qc_rnfl_unsupported_fraction", 0.4, inf, "{:.0%} of the RNFL's lower edge has no edge in the image"),
-    Limit("qc_rnfl_doubt_um", 20, inf, "the RNFL's lower edge could as well lie {:.0f} µm away"),
+    Limit("qc_rnfl_doubt_um", 15, inf, "the RNFL's lower edge could as well lie {:.0f} µm away"),
     Limit("qc_choroid_doubt_um", 100, inf, "the choroid's lower edge could as well lie {:.0f} µm away"),
     Limit("qc_broken_fraction", 0.05, inf, "a surface may leap between layers: {:.0%} of the retina is near a step"),
     Limit("qc_axial_jump_um", 150, inf, "motion: the eye jumped {:.0f} µm in depth between two B-scans"),
