@@ -20,8 +20,8 @@ def fingerprint(results, record):
     figures = {name: value for name, value in record.values.items() if isinstance(value, float)}
     if record.variables:
         for name, array in results.load(record).items():
-            figures[name] = float(np.nanmean(np.abs(array.values.astype(float))))
-            figures[f"{name} missing"] = float(array.isnull().mean())
+            figures[name] = float(np.abs(array.astype(float)).fillna(0).mean()) if array.size else 0
+            figures[f"{name} missing"] = float(array.isnull().sum())
     return {"version": record.provenance["algorithm_version"], "figures": figures}
 
 
