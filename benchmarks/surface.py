@@ -98,7 +98,7 @@ def commands(own_manifest):
         "status STORE": TABLES,
         "query STORE QUERY": SQL,
         "clinical STORE clinic.xlsx": f"{TABLES}, openpyxl",
-        "fit STORE --where age<27": CLUSTER,
+        "fit STORE --where age<28": CLUSTER,
         stats("trend", "--columns onh_volume_mm3"): FIGURES,
         stats("compare", "--group arm --where is_baseline"): FIGURES,
         stats("correlate", "--columns prnfl_um,ptrt_um"): FIGURES,

@@ -102,6 +102,7 @@ def print_withdrawal(done: "Withdrawal") -> None:
     lines = [f"Withdrawn, with {done.n_scans} scans. Their rows in later manifests and clinical tables are ignored."]
     notes = {
         "Removed from the locks": done.locks,
+        "The same pixels or file remain under other subjects, as": done.copies,
         "Deleted, since they read the subject, the analyses": done.analyses,
         "Trained on the subject, and still in use until `fit` replaces them or for a lock": done.models,
     }

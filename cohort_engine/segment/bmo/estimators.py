@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage, signal, special
+from scipy import ndimage, special
 
 from cohort_engine.segment.bmo.view import View
 
@@ -56,12 +56,23 @@ def _ilm_peaks(view: View, bscan: int, centre: float) -> list[float]:
         return [np.nan, np.nan]
     first, last = view.membrane_um[bscan, [0, -1]]
     height = np.linspace(first, last, ilm.size) - np.interp(ascans, ascans[known], ilm[known])
-    peaks, found = signal.find_peaks(ndimage.gaussian_filter1d(height, _SMOOTHING_UM / spacing), prominence=5)
+    peaks, prominences = _humps(ndimage.gaussian_filter1d(height, _SMOOTHING_UM / spacing), least=5)
     offsets = (peaks - centre) * spacing
     sides = [(side * offsets > 0) & (side * offsets < _FURTHEST_UM) for side in (-1, 1)]
     if not all(side.any() for side in sides):
         return [np.nan, np.nan]
-    return [float(peaks[side][found["prominences"][side].argmax()]) for side in sides]
+    return [float(peaks[side][prominences[side].argmax()]) for side in sides]
+
+
+def _humps(line: NDArray, least: float) -> tuple[NDArray, NDArray]:
+    """Peaks and their prominences. Importing scipy.signal for this would add a fifth to every run's start-up."""
+
+    def dip(onwards: NDArray) -> float:
+        return onwards[0] - onwards[np.logical_and.accumulate(onwards <= onwards[0])].min()
+
+    peaks = 1 + np.flatnonzero((line[1:-1] > line[:-2]) & (line[1:-1] >= line[2:]))
+    prominences = np.array([min(dip(line[peak:]), dip(line[peak::-1])) for peak in peaks])
+    return peaks[prominences >= least], prominences[prominences >= least]
 
 
 def _falls(line: NDArray, centre: float, pitch_um: float) -> list[float]:
