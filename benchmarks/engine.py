@@ -5,6 +5,7 @@ python benchmarks/engine.py idle [SCANS ...]        about 15 minutes for the def
 python benchmarks/engine.py workers                 about 2 minutes
 """
 
+import argparse
 import json
 import subprocess
 import sys
@@ -92,6 +93,8 @@ def overhead(folder, sizes=(1000, 10_000)):
 
 def finished_trial(folder, n_scans, example):
     """A store of many scans, each with a real source file and a copy of one simulated cube's records."""
+    if folder.exists():
+        return folder / "manifest.csv", str(folder / "store")
     manifest = tiny_trial(folder, n_scans)
     pd.read_csv(manifest).assign(pattern="cube").to_csv(manifest, index=False)
     store, source = Store(folder / "store"), Store(example.path)
@@ -134,12 +137,12 @@ def idle(folder, sizes=(1564, 100_000)):
         manifest, store = finished_trial(folder / str(n_scans), n_scans, example)
         sql = "select site, avg(prnfl_um), count(*) from features join scans using (scan_id) group by site"
         calls = {
-            "first report": ("report", store),
+            "report, if it is not written yet": ("report", store),
             "run": ("run", store),
             "run --manifest": ("run", store, "--manifest", manifest),
             "status": ("status", store),
             "query": ("query", store, sql),
-            "lock (rebuilds the tables)": ("lock", store, "final"),
+            "lock (rebuilds the tables)": ("lock", store, f"at-{time.time_ns()}"),
         }
         for name, arguments in calls.items():
             seconds, peak_mb = command(*arguments)
@@ -162,6 +165,10 @@ def workers(folder, sizes=()):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=["overhead", "idle", "workers"])
+    parser.add_argument("sizes", type=int, nargs="*")
+    parser.add_argument("--keep", type=Path, help="A folder in which `idle` leaves its stores, and finds them again.")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        part, sizes = globals()[sys.argv[1]], [int(size) for size in sys.argv[2:]]
-        part(Path(scratch), *[sizes] * bool(sizes))
+        globals()[options.part](options.keep or Path(scratch), *[options.sizes] * bool(options.sizes))

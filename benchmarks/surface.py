@@ -17,6 +17,7 @@ import time
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
 
@@ -98,7 +99,7 @@ def commands(own_manifest):
         "status STORE": TABLES,
         "query STORE QUERY": SQL,
         "clinical STORE clinic.xlsx": f"{TABLES}, openpyxl",
-        "fit STORE --where age<28": CLUSTER,
+        "fit STORE --where age<33": CLUSTER,
         stats("trend", "--columns onh_volume_mm3"): FIGURES,
         stats("compare", "--group arm --where is_baseline"): FIGURES,
         stats("correlate", "--columns prnfl_um,ptrt_um"): FIGURES,
@@ -121,20 +122,22 @@ def commands(own_manifest):
     }
 
 
-def stage_seconds(store):
-    """With the atlas's fit, which already has every core, counted once."""
-    seconds = Cohort(store).query("select stage, sum(seconds) s from results group by all").set_index("stage").s
-    return seconds.drop("template", errors="ignore").sum(), seconds.get("template", 0)
+def stage_seconds(store, since):
+    """The least wall time of the results computed since then. The atlas's fit has every core already."""
+    sql = "select scan_id, stage, seconds from results where computed_at >= ?"
+    done = Cohort(store).query(sql, [since.isoformat(timespec="seconds")])
+    shared = done[done.stage != "template"].seconds.sum()
+    return shared / min(done.scan_id.nunique(), os.cpu_count()) + done.seconds.sum() - shared
 
 
 def time_commands(own_manifest):
     for line, libraries in commands(own_manifest).items():
         words = [{"STORE": "trial.store", "QUERY": QUERY}.get(word, word) for word in line.split()]
+        since = datetime.now(UTC)
         seconds, peak_mb = timed("-m", "cohort_engine", *words)
         floor = floor_of(libraries)
-        if words[0] == "run" and libraries == CLUSTER:
-            shared, alone = stage_seconds(words[1])
-            floor += shared / (1 if words[1] == "one.store" else os.cpu_count()) + alone
+        if words[0] in ("run", "fit") and libraries == CLUSTER:
+            floor += stage_seconds(words[1], since)
         print(
             f"{line[:62]:<62} {seconds:7.2f} s {peak_mb:6.0f} MB  floor {floor:6.2f} s {seconds / floor:5.1f}x",
             flush=True,

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from cohort_engine.schema.errors import UsageError, suggest
+from cohort_engine.schema.places import absolute, is_on_s3
 
 Writer = Callable[[BinaryIO], object]
 
@@ -16,6 +17,8 @@ def check_format(format: str, known: Collection[str]) -> None:
 
 def write_new(folder: Path, writers: Mapping[str, Writer]) -> list[Path]:
     """`writers` are by file name."""
+    if is_on_s3(absolute(folder)):
+        raise UsageError("Files are written to a disk. Name a folder there, and copy it to S3 afterwards.")
     written: list[Path] = []
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -95,3 +95,10 @@ def test_an_endpoint_needs_its_scheme(bucket, monkeypatch):
 def test_other_urls_do_not_become_local_folders(place):
     with pytest.raises(UsageError, match="s3://BUCKET"):
         Cohort(place)
+
+
+def test_an_export_to_s3_is_refused_and_makes_no_local_folder(finished, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match="copy it to S3"):
+        finished[0].export("tables", "s3://bucket/out")
+    assert not any(tmp_path.iterdir())

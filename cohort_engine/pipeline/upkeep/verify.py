@@ -1,6 +1,7 @@
 """Reads every committed byte, and notes what is damaged for the next run to rebuild."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,9 @@ from cohort_engine.store.parquet import read_table
 from cohort_engine.store.results import record_name
 
 _NOTE = "damage.json"
+_FEW_RESULTS = 2000  # Threads have hashed these before a cluster would have started.
+
+Checked = tuple[list[str], int]  # The files that are damaged, and the bytes read.
 
 
 class Damage(NamedTuple):
@@ -47,7 +51,7 @@ def verify(store: Store, driver: Driver) -> Verification:
     for snapshot in _other_snapshots(store, damaged.append):
         damaged += map(Damage, spoilt_files(store.results, snapshot))
     n_bytes = 0
-    for one, checked in driver.map(partial(_check, store.results), held, title="verify", unit="results"):
+    for one, checked in _check_all(store.results, held, driver):
         if isinstance(checked, Lost):
             raise CohortError(f"Reading {record_name(one.stage, one.key)} hung or ended a worker. Check the storage.")
         damaged += (Damage(name, one.stage, one.key, one.scan_id) for name in checked[0])
@@ -117,7 +121,16 @@ def _reporting(report: Callable[[Damage], object]) -> Iterator[None]:
         report(Damage(error.name))
 
 
-def _check(results: Results, held: Held) -> tuple[list[str], int]:
+def _check_all(results: Results, held: list[Held], driver: Driver) -> Iterator[tuple[Held, Checked | Lost]]:
+    check = partial(_check, results)
+    if len(held) > _FEW_RESULTS or driver.workers.is_connected:
+        yield from driver.map(check, held, title="verify", unit="results")
+    else:
+        with ThreadPoolExecutor(4) as pool:
+            yield from zip(held, pool.map(check, held), strict=True)
+
+
+def _check(results: Results, held: Held) -> Checked:
     try:
         found = results.find(held.stage, held.key)
     except DamagedResultError:
