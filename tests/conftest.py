@@ -1,9 +1,13 @@
 import secrets
+import signal
 
 import pytest
 
 from cohort_engine.pipeline.devices import open_workers
 from tests.s3 import s3_server
+
+# A shell's background job ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -75,6 +75,7 @@ def is_alive(process):
         return False
 
 
+@pytest.mark.slow
 def test_kill_9_at_every_stage_then_the_same_tables(broken_trial, tmp_path):
     arguments, unbroken, _ = broken_trial
     store = tmp_path / "store"
