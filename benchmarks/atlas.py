@@ -31,13 +31,12 @@ from typing import NamedTuple
 
 import numpy as np
 import psutil
-from atlas_eyes import load_shape, save_study_eyes
+from atlas_eyes import load_kernels, load_shape, save_study_eyes
 from atlas_optimum import Objective
 
 from cohort_engine.backend import pairs
 from cohort_engine.engine.cluster import Workers
 from cohort_engine.engine.mapreduce import Checkpoints, DaskMapReduce
-from cohort_engine.fshape import FShape, match
 from cohort_engine.fshape.hypertemplate import mean_shape
 from cohort_engine.fshape.template import Fit, fit_template
 from cohort_engine.fshape.varifold import Metric, Targets
@@ -56,11 +55,6 @@ class Run(NamedTuple):
     driver_gb: float
     momenta: np.ndarray
     residuals: np.ndarray
-
-
-def load_kernels():
-    triangle = FShape(np.eye(3), [[0, 1, 2]], np.zeros(3))
-    match(triangle, triangle)
 
 
 def run_fit(paths, settings, n_workers, folder=None, on_round=lambda number, client: None):

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from cohort_engine.fshape import FShape
+from cohort_engine.fshape import FShape, match
 from cohort_engine.measure import Retina, sample_annulus
 from cohort_engine.simulate import draw_eye
 
@@ -47,3 +47,8 @@ def save_study_eyes(folder, count, settings):
 def load_shape(path):
     with np.load(path) as arrays:
         return FShape(**arrays)
+
+
+def load_kernels():
+    triangle = FShape(np.eye(3), [[0, 1, 2]], np.zeros(3))
+    match(triangle, triangle)

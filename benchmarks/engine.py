@@ -1,8 +1,8 @@
 """What the engine itself costs: for each scan, with nothing to do, in a query, and on a second worker.
 
-python benchmarks/engine.py overhead [SCANS ...]    about 10 minutes for the default 1,000 and 10,000
-python benchmarks/engine.py idle [SCANS ...]        about 15 minutes for the default 1,564 and 100,000
-python benchmarks/engine.py workers                 about 2 minutes
+python benchmarks/engine.py overhead [SCANS ...]    about 3 minutes for the default 1,000 and 10,000
+python benchmarks/engine.py idle [SCANS ...]        about 10 minutes for the default 1,564 and 100,000
+python benchmarks/engine.py workers                 about 4 minutes
 """
 
 import argparse
@@ -150,7 +150,7 @@ def idle(folder, sizes=(1564, 100_000)):
 
 
 def workers(folder, sizes=()):
-    manifest, seconds = Cohort.simulate(folder / "scans", subjects=8, visits=2, seed=5), {}
+    manifest, seconds = Cohort.simulate(folder / "scans", subjects=16, visits=2, seed=5), {}
     pd.read_csv(manifest).head(8).to_csv(warm_up := manifest.with_name("few.csv"), index=False)
     for count in (1, 2):
         with open_workers(None, count) as pool:
@@ -159,9 +159,9 @@ def workers(folder, sizes=()):
             started = time.perf_counter()
             Cohort(folder / f"store{count}").run(manifest=manifest, **options)
             seconds[count] = time.perf_counter() - started
-    print(f"32 pairs: {seconds[1]:.1f} s on one worker, {seconds[2]:.1f} s on two: {seconds[1] / seconds[2]:.2f}x")
-    stored = Cohort(folder / "store1").query("select stage, sum(seconds) / 32 as seconds from results group by all")
-    print(stored, f"\n{sum(file.size for file in Store(folder / 'store1').root.list('')) / 32e6:.1f} MB a pair")
+    print(f"64 pairs: {seconds[1]:.1f} s on one worker, {seconds[2]:.1f} s on two: {seconds[1] / seconds[2]:.2f}x")
+    stored = Cohort(folder / "store1").query("select stage, sum(seconds) / 64 as seconds from results group by all")
+    print(stored, f"\n{sum(file.size for file in Store(folder / 'store1').root.list('')) / 64e6:.1f} MB a pair")
 
 
 if __name__ == "__main__":

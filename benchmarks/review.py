@@ -53,7 +53,12 @@ def build(folder, n_scans, own_manifest):
     rows, _ = write_visit(folder, PlannedVisit(0, 0, "OD", 0, "papilledema", "placebo", 30, 3))
     np.save(folder / "line.npy", small_cube(0).image[32:33])
     line = {"path": "line.npy", **fields_of(small_cube(0), pattern="line"), "spacing_y_um": None}
-    lines = [line | {"scan_id": f"F{n}", "subject": f"F{n // 8}", "visit": f"v{n % 8}"} for n in range(n_scans - 2)]
+    lines = [line | {"scan_id": f"F{n}", "subject": f"F{n // 8}", "visit": f"v{n % 8}"} for n in range(n_scans - 14)]
+    for number, bscan in enumerate(
+        range(27, 39)
+    ):  # A verdict reaches all scans of its pixels, so these have their own.
+        np.save(folder / f"own{number}.npy", small_cube(1).image[bscan : bscan + 1])
+        rows.append(line | {"scan_id": f"G{number}", "subject": f"G{number}", "path": f"own{number}.npy"})
     if own_manifest:
         cohort.add(own_manifest)
     # The first line is computed alone, and the others then find its results.
@@ -113,10 +118,10 @@ def main():
                 show("filtering the queue", page.evaluate(TIME_SEARCH))
                 for scan_id in cubes:
                     time_cube(page, scan_id)
-                page.press("/", "F1", "\n")
+                page.press("/", "G", "\n")
                 show(
                     "accepting a scan and showing the next",
-                    page.evaluate(TIME_KEY, "a", min(10, arguments.scans // 20)),
+                    page.evaluate(TIME_KEY, "a", 10),
                 )
         started = time.perf_counter()
         cohort.corrections.publish()

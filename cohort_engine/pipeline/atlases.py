@@ -12,6 +12,7 @@ from cohort_engine.export.meshes import Mesh, write_meshes
 from cohort_engine.pipeline.stages import fshape, template
 from cohort_engine.schema.errors import DamagedResultError, UsageError, suggest
 from cohort_engine.store import Record, Results
+from cohort_engine.store.results import record_name
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -130,4 +131,4 @@ def _template(results: Results, model: Record) -> "xr.Dataset":
 def _find(results: Results, stage: str, key: str) -> Record:
     if record := results.find(stage, key):
         return record
-    raise DamagedResultError(f"The store has lost the record {key}. Restore it from a backup.")
+    raise DamagedResultError(record_name(stage, key))

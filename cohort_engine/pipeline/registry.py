@@ -178,12 +178,16 @@ def load_registry(store: Store, known: Registry | None = None) -> Registry:
     return known if known and (known.number, known.digest) == identity_of(snapshot) else read_registry(store, snapshot)
 
 
-def update_registry(store: Store, change: Callable[[Registry], object]) -> Registry:
-    """Apply a change to the latest registry, and again if another run got in first."""
+def update_registry(store: Store, change: Callable[[Registry], object], known: Registry | None = None) -> Registry:
+    """Apply a change to the latest registry, and again if another run got in first.
+
+    `known` saves reading it again, and is for a change that only replaces whole fields.
+    """
     with store.writing():
         while True:
             snapshot = store.registry.latest()
-            registry = read_registry(store, snapshot)
+            is_latest = known and (known.number, known.digest) == identity_of(snapshot)
+            registry = known.model_copy() if known and is_latest else read_registry(store, snapshot)
             change(registry)
             store.ensure()
             content = registry.model_dump_json().encode()

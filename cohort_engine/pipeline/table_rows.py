@@ -15,7 +15,7 @@ from cohort_engine.schema.columns import TABLES, TABLES_WITH_COVARIATES
 from cohort_engine.store.parquet import ARROW_TYPES
 
 _FAILED_QC = "the scan failed quality control"
-_RECORDS_AT_A_TIME = 20_000
+_RECORDS_AT_A_TIME = 2_000
 
 
 def build_tables(plan: Plan) -> Iterator[tuple[str, pa.Table]]:

@@ -10,7 +10,7 @@ import time
 
 from cohort_engine.cohort import Cohort
 
-_PUBLISH = "import sys, cohort_engine; cohort_engine.Cohort.open(sys.argv[1]).corrections.publish()"
+_PUBLISH = "import os, sys, cohort_engine; os.nice(10); cohort_engine.Cohort.open(sys.argv[1]).corrections.publish()"
 _LEAST_PAUSE_S = 1.0
 _REST = 3  # Times as long as the last one took. Each is a whole snapshot, so a fast reviewer's are gathered up.
 

@@ -39,7 +39,7 @@ def encode_parts(parts: Iterator[pa.Table]) -> bytes:
 
 
 def read_parts(snapshot: Snapshot, name: str) -> Iterator[pa.RecordBatch]:
-    return pq.ParquetFile(pa.BufferReader(snapshot.read(name + SUFFIX))).iter_batches(10_000)
+    return pq.ParquetFile(pa.BufferReader(snapshot.read(name + SUFFIX))).iter_batches(2_000)
 
 
 def read_table(snapshot: Snapshot, name: str, columns: list[str] | None = None) -> pa.Table:

@@ -241,9 +241,9 @@ class Corrections:
             if gone := next((each.scan_id for each in corrections if each.scan_id not in latest.scans), None):
                 raise UsageError(f"The scan {gone!r} has been withdrawn, so nothing was kept.")
             known = {each.id for each in latest.corrections}
-            latest.corrections += [each for each in corrections if each.id not in known]
+            latest.corrections = latest.corrections + [each for each in corrections if each.id not in known]
 
-        self._known = registry = update_registry(self.store, append)
+        self._known = registry = update_registry(self.store, append, self._known)
         return registry
 
     def _registry(self) -> Registry:
