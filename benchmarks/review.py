@@ -54,9 +54,8 @@ def build(folder, n_scans, own_manifest):
     np.save(folder / "line.npy", small_cube(0).image[32:33])
     line = {"path": "line.npy", **fields_of(small_cube(0), pattern="line"), "spacing_y_um": None}
     lines = [line | {"scan_id": f"F{n}", "subject": f"F{n // 8}", "visit": f"v{n % 8}"} for n in range(n_scans - 14)]
-    for number, bscan in enumerate(
-        range(27, 39)
-    ):  # A verdict reaches all scans of its pixels, so these have their own.
+    # A verdict reaches every scan with the same pixels, so those that are timed have their own.
+    for number, bscan in enumerate(range(27, 39)):
         np.save(folder / f"own{number}.npy", small_cube(1).image[bscan : bscan + 1])
         rows.append(line | {"scan_id": f"G{number}", "subject": f"G{number}", "path": f"own{number}.npy"})
     if own_manifest:

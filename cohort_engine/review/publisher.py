@@ -54,8 +54,8 @@ class Publisher:
                     return
                 wanted, started = self.n_wanted, time.monotonic()
             command = [sys.executable, "-P", "-c", _PUBLISH, str(self._cohort.path)]
-            # In a session of its own, so that the Ctrl-C which stops the server lets it finish.
-            done = subprocess.run(command, capture_output=True, text=True, start_new_session=True, check=False)
+            # In a process group of its own, so that the Ctrl-C which stops the server lets it finish.
+            done = subprocess.run(command, capture_output=True, text=True, process_group=0, check=False)
             if done.returncode:
                 self.problem = done.stderr.strip().rpartition("\n")[2].split(": ", 1)[-1] or "It was stopped."
             else:
