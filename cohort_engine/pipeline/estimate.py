@@ -9,13 +9,13 @@ from cohort_engine.pipeline.plan import STAGES, Plan, PlannedScan
 
 # One core's seconds and the bytes stored for a Cirrus cube. A store's own results replace them.
 _TYPICAL = {
-    "ingest": (0.3, 35e6),
-    "segment": (0.5, 0.7e6),
+    "ingest": (0.15, 35e6),
+    "segment": (0.7, 0.7e6),
     "bmo": (0.2, 5e3),
-    "measure": (0.2, 0.5e6),
+    "measure": (0.1, 0.5e6),
     "shapes": (0.01, 1e3),
-    "atlas": (2.0, 0.3e6),
-    "report": (0.5, 0.23e6),
+    "atlas": (0.6, 0.3e6),
+    "report": (0.2, 0.23e6),
 }
 _SAMPLE = 50
 
