@@ -37,7 +37,7 @@ def launch(wanted: Local, preload: Sequence[str]) -> Iterator[Launched]:
     # This comes first, so that the fork server imports while this process does. CUDA does not survive a fork.
     method = "spawn" if wanted.kind == "cuda" else start_method(preload)
     import dask.config
-    from distributed.utils import LoopRunner
+    from distributed.utils import LoopRunner, silence_logging_cmgr
 
     config = {
         "distributed.scheduler.allowed-failures": 0,
@@ -51,7 +51,10 @@ def launch(wanted: Local, preload: Sequence[str]) -> Iterator[Launched]:
     for variable, value in DASK_ENVIRONMENT.items():
         config[variable.removeprefix("DASK_").lower().replace("__", ".")] = dask.config.interpret_value(value)
     machine, runner = Machine(), LoopRunner()
+    # A link to a killed worker can report its closing, with a traceback, after the cluster has gone.
+    logging.getLogger("distributed.batched").setLevel(logging.WARNING)
     with ExitStack() as stack:
+        stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
         stack.enter_context(dask.config.set(config))
         stack.enter_context(_main_script_hidden())
         stack.callback(runner.stop)
